@@ -1,0 +1,116 @@
+"""The tape's core primitives in JAX."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from diface_jax.lowering.evaluate import RULES, available, lowers
+from diface_tape.graph import Shape
+from diface_tape.primitives.elementwise import BY_UFUNC
+from diface_tape.primitives.indexing import Key, key_shape, slices
+
+RULES.update(
+    {op.name: getattr(jnp, op.name) for ufunc, op in BY_UFUNC.items() if getattr(np, op.name, None) is ufunc}
+)
+RULES.update(
+    identity=lambda x: x,
+    stop_gradient=jax.lax.stop_gradient,
+    scale=jnp.multiply,
+    where=jnp.where,
+    imag=jnp.imag,
+    complex=lambda a, b: jax.lax.complex(*jnp.broadcast_arrays(a, b)),
+    reshape=jnp.reshape,
+    permute=jnp.transpose,
+    broadcast=jnp.broadcast_to,
+    sum=lambda x, axes: jnp.sum(x, axes, dtype=x.dtype),
+    max=lambda x, axes: jnp.max(x, axes),
+    min=lambda x, axes: jnp.min(x, axes),
+    cumsum=lambda x, axis: jnp.cumsum(x, axis, dtype=x.dtype),
+    argmax=jnp.argmax,
+    argmin=jnp.argmin,
+    argsort=lambda x, axis: jnp.argsort(x, axis, stable=True),
+    searchsorted=lambda edges, x, side: jnp.searchsorted(edges, x, side).astype(available(np.intp)),
+    matmul=jnp.matmul,
+    concatenate=lambda *parts, axis: jnp.concatenate(parts, axis),
+    stack=lambda *parts, axis: jnp.stack(parts, axis),
+    gather=lambda x, positions, axis: jnp.take(x, positions, axis, mode="clip"),
+)
+
+
+@lowers("cast")
+def _cast(x: Any, dtype: Any) -> Any:
+    return (jnp.real(x) if x.dtype.kind == "c" and dtype.kind not in "cb" else x).astype(available(dtype))
+
+
+@lowers("power")
+def _power(x: Any, y: Any) -> Any:
+    """A whole exponent takes JAX's integer power, as ``x ** 2`` written in JAX would."""
+    if (
+        isinstance(y, np.generic)
+        and y.dtype.kind in "fc"
+        and y.imag == 0
+        and y.real.is_integer()
+        and abs(y) < 2**15
+    ):
+        return jax.lax.integer_pow(x, int(y.real))
+    return jnp.power(x, y)
+
+
+@lowers("sign")
+def _sign(x: Any) -> Any:
+    # JAX takes the derivative of sign to be zero, which is not so for a complex number.
+    return x / jnp.abs(jnp.where(x == 0, 1, x)) if x.dtype.kind == "c" else jnp.sign(x)
+
+
+@lowers("index")
+def _index(x: Any, key: Key) -> Any:
+    runs = _ascending(key)
+    if not all(runs):
+        return jnp.zeros(key_shape(key), x.dtype)
+    part = jax.lax.slice(x, [r[0] for r in runs], [r[-1] + 1 for r in runs], [r.step for r in runs])
+    return _reversed(part, key).reshape(key_shape(key))
+
+
+def _ascending(key: Key) -> list[range]:
+    return [range(k, k + 1) if isinstance(k, int) else k if k.step > 0 else k[::-1] for k in key]
+
+
+def _reversed(x: Any, key: Key) -> Any:
+    axes = [axis for axis, k in enumerate(key) if isinstance(k, range) and k.step < 0]
+    return jax.lax.rev(x, axes) if axes else x
+
+
+def _padded(part: Any, key: Key, shape: Shape) -> Any:
+    """Padding fuses with what follows, where a scatter would not."""
+    runs = _ascending(key)
+    if not all(runs):
+        return jnp.zeros(shape, part.dtype)
+    part = _reversed(jnp.reshape(part, [len(r) for r in runs]), key)
+    margins = [(r[0], n - 1 - r[-1], r.step - 1 if len(r) > 1 else 0) for r, n in zip(runs, shape)]
+    return jax.lax.pad(part, np.zeros((), part.dtype), margins)
+
+
+@lowers("embed")
+def _embed(*parts: Any, keys: tuple[Key, ...], shape: Shape) -> Any:
+    if len(parts) <= 16:
+        return sum(
+            (_padded(part, key, shape) for part, key in zip(parts[1:], keys[1:])),
+            _padded(parts[0], keys[0], shape),
+        )
+    labels = np.arange(np.prod(shape)).reshape(shape)
+    positions = np.concatenate([np.ravel(labels[slices(key)]) for key in keys])
+    flat = jnp.concatenate([jnp.ravel(part) for part in parts])
+    return jnp.zeros(labels.size, flat.dtype).at[positions].add(flat).reshape(shape)
+
+
+@lowers("update")
+def _update(x: Any, part: Any, key: Key) -> Any:
+    return jnp.where(_padded(jnp.ones(part.shape, bool), key, x.shape), _padded(part, key, x.shape), x)
+
+
+@lowers("scatter_add")
+def _scatter_add(parts: Any, positions: Any, axis: int, length: int) -> Any:
+    shape = (*parts.shape[:axis], length, *parts.shape[axis + positions.ndim :])
+    return jnp.zeros(shape, parts.dtype).at[(*[slice(None)] * axis, positions)].add(parts)

@@ -1,0 +1,1 @@
+"""JAX code as a tape, by way of its jaxpr."""

@@ -1,0 +1,1 @@
+"""Passes over a tape: differentiation, batching, masking and simplification."""

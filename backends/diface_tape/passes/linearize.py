@@ -1,0 +1,62 @@
+"""Forward-mode rules applied along a tape, which leaves a linear tape."""
+
+from collections.abc import Sequence
+
+from diface_tape.graph import INPUT, Node, Term, ancestors, force, new_input, zeros
+from diface_tape.passes.linear_map import LinearTape
+from diface_tape.primitives.layout import IDENTITY, broadcast, cast
+
+
+def variable(x: Term) -> Node:
+    """A fresh node for x. Derivatives are taken for such nodes, so nested ones cannot be confused."""
+    node = Node(IDENTITY, (x,), {}, x.shape, x.dtype, True)
+    node.value = x.value if type(x) is Node else x
+    return node
+
+
+def is_self_contained(nodes: Sequence[Node], since: int, others: Sequence[Term] = ()) -> bool:
+    """Whether nothing here depends on an enclosing recording, so that plain values can stand for nodes."""
+    for node in nodes:
+        if node.op is INPUT:
+            return False
+        for arg in node.args:
+            if type(arg) is Node and arg.serial < since:
+                return False
+    return not any(type(term) is Node and term.serial < since for term in others)
+
+
+def linearize(
+    variables: list[Node], outputs: list[Term], carried: list[Term]
+) -> tuple[list[Term], list[Term], LinearTape]:
+    """Return the outputs, the terms carried along, and the linear tape from variables to outputs.
+
+    Inside an enclosing recording the results and the coefficients are nodes. Otherwise they are arrays.
+    """
+    since = variables[0].serial
+    nodes = ancestors([*outputs, *carried], since)
+    concrete = is_self_contained(nodes, since, [*outputs, *carried])
+    if concrete:
+        outputs_now, carried = [force(y) for y in outputs], [force(term) for term in carried]
+    if carried:
+        nodes = ancestors(outputs, since)
+    inputs = [new_input(x.shape, x.dtype) for x in variables]
+    tangents: dict[Node, Term] = dict(zip(variables, inputs))
+    for node in nodes:
+        if not node.active or node in tangents:
+            continue
+        incoming = [tangents.get(arg) if type(arg) is Node else None for arg in node.args]
+        for tangent in incoming:
+            if tangent is not None:
+                break
+        else:
+            continue
+        if concrete:
+            args = [arg.value if type(arg) is Node else arg for arg in node.args]
+            tangent = node.op.jvp(incoming, node.value, *args, **node.params)
+        else:
+            tangent = node.op.jvp(incoming, node, *node.args, **node.params)
+        if tangent is not None:
+            tangents[node] = broadcast(cast(tangent, node.dtype), node.shape)
+    images = [tangents.get(y) if type(y) is Node else None for y in outputs]
+    images = [zeros(y.shape, y.dtype) if image is None else image for y, image in zip(outputs, images)]
+    return outputs_now if concrete else outputs, carried, LinearTape.between(inputs, images)

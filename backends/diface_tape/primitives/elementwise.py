@@ -1,0 +1,308 @@
+"""Elementwise primitives. Operands broadcast as in NumPy, and are cast to the dtypes of NumPy's loop."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from diface_tape.graph import NO_PARAMS, Node, Primitive, Shape, Term
+from diface_tape.primitives.layout import Flags, align_batch, cast, unbroadcast
+
+Partial = Callable[..., Term]
+BY_UFUNC: dict[np.ufunc, "Elementwise"] = {}
+
+
+class Elementwise(Primitive):
+    """A ufunc, with one ``partial(result, *operands)`` for each operand.
+
+    A partial may be None where the derivative is zero, or `UNKNOWN` where there is no rule. It must be
+    holomorphic if the ufunc takes complex numbers. Operands may be Python numbers, which are weakly typed.
+    """
+
+    coupling = "elementwise"
+
+    def __init__(self, ufunc: Any, *partials: Partial | None, name: str | None = None) -> None:
+        super().__init__(name or ufunc.__name__)
+        self.evaluate = ufunc
+        self.partials = partials
+        self.differentiable = bool(partials) or type(self).jvp is not Elementwise.jvp
+        self._loops: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+        if name is None:
+            BY_UFUNC[ufunc] = self
+
+    def loop(self, dtypes: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The dtypes of the operands and of the result. ``int``, ``float`` and ``complex`` are weak."""
+        return self.evaluate.resolve_dtypes((*dtypes, None))  # type: ignore[attr-defined]
+
+    def __call__(self, *args: Term, **params: Any) -> Term:
+        for arg in args:
+            if type(arg) is Node:
+                break
+        else:
+            return self.evaluate(*args)
+        # NumPy's dtypes compare equal to Python's types, so the key holds the scalar types.
+        key = tuple([arg.dtype.type if hasattr(arg, "dtype") else type(arg) for arg in args])
+        loop = self._loops.get(key)
+        if loop is None:
+            loop = self._loops[key] = self.loop(
+                tuple(k if k in (int, float, complex) else np.dtype(k) for k in key)
+            )
+        operands, active = [], False
+        shape: Shape = ()
+        for arg, kind, dtype in zip(args, key, loop):
+            if kind is not dtype.type:
+                arg = cast(arg, dtype) if hasattr(arg, "dtype") else dtype.type(arg)
+            if type(arg) is Node and arg.active:
+                active = True
+            if arg.shape != shape and arg.shape:
+                shape = np.broadcast_shapes(shape, arg.shape) if shape else arg.shape
+            operands.append(arg)
+        dtype = loop[-1]
+        return Node(
+            self,
+            tuple(operands),
+            NO_PARAMS,
+            shape,
+            dtype,
+            active and self.differentiable and dtype.kind in "fc",
+        )
+
+    def jvp(self, tangents: Sequence[Term | None], result: Term, *args: Term) -> Term | None:
+        total = None
+        for tangent, partial in zip(tangents, self.partials):
+            if tangent is not None and partial is not None:
+                part = scale(tangent, partial(result, *args))
+                total = part if total is None else add(total, part)
+        return total
+
+    def batch(self, batched: Flags, *args: Term) -> Term:
+        rank = max(len(arg.shape) - flag for arg, flag in zip(args, batched))
+        return self(*(align_batch(arg, rank) if flag else arg for arg, flag in zip(args, batched)))
+
+
+def UNKNOWN(*_: Term) -> Term:
+    """In place of a partial that has no rule. The recorder refuses an active operand there."""
+    raise NotImplementedError
+
+
+class _Add(Elementwise):
+    def jvp(self, tangents: Sequence[Term | None], result: Term, *args: Term) -> Term | None:
+        a, b = tangents
+        return a if b is None else b if a is None else add(a, b)
+
+    def transpose(self, ct: Term, linear: Flags, *args: Term) -> list[Term | None]:
+        return [unbroadcast(ct, arg.shape) if flag else None for arg, flag in zip(args, linear)]
+
+
+class _Subtract(Elementwise):
+    def jvp(self, tangents: Sequence[Term | None], result: Term, *args: Term) -> Term | None:
+        a, b = tangents
+        return a if b is None else negative(b) if a is None else subtract(a, b)
+
+    def transpose(self, ct: Term, linear: Flags, a: Term, b: Term) -> list[Term | None]:
+        return [
+            unbroadcast(ct, a.shape) if linear[0] else None,
+            -unbroadcast(ct, b.shape) if linear[1] else None,
+        ]
+
+
+class _Involution(Elementwise):
+    """Negation and conjugation: linear, and their own transposes."""
+
+    def jvp(self, tangents: Sequence[Term | None], result: Term, *args: Term) -> Term | None:
+        return self(tangents[0])
+
+    def transpose(self, ct: Term, linear: Flags, x: Term) -> list[Term | None]:
+        return [self(ct)]
+
+
+class _Scale(Elementwise):
+    """``tangent * factor``. Unlike in a product of the user's, a structural zero tangent gives zero."""
+
+    def jvp(self, tangents: Sequence[Term | None], result: Term, *args: Term) -> Term | None:
+        (a, b), (tangent, factor) = tangents, args
+        if a is None or b is None:
+            return scale(a, factor) if b is None else scale(b, tangent)
+        return add(scale(a, factor), scale(b, tangent))
+
+    def transpose(self, ct: Term, linear: Flags, tangent: Term, factor: Term) -> list[Term | None]:
+        return [unbroadcast(scale(ct, factor), tangent.shape), None]
+
+
+class _Where(Elementwise):
+    def loop(self, dtypes: tuple[Any, ...]) -> tuple[Any, ...]:
+        common = np.result_type(*(kind(0) if isinstance(kind, type) else kind for kind in dtypes[1:]))
+        return np.dtype(bool), common, common, common
+
+    def jvp(self, tangents: Sequence[Term | None], result: Term, *args: Term) -> Term | None:
+        _, a, b = tangents
+        return where(args[0], 0 if a is None else a, 0 if b is None else b)
+
+    def transpose(self, ct: Term, linear: Flags, condition: Term, a: Term, b: Term) -> list[Term | None]:
+        return [
+            None,
+            unbroadcast(where(condition, ct, 0), a.shape) if linear[1] else None,
+            unbroadcast(where(condition, 0, ct), b.shape) if linear[2] else None,
+        ]
+
+
+class _Extremum(Elementwise):
+    """Takes the chosen operand's tangent, and the mean of both at a tie."""
+
+    def jvp(self, tangents: Sequence[Term | None], result: Term, *args: Term) -> Term | None:
+        chosen = [logical_or(equal(arg, result), logical_and(isnan(result), isnan(arg))) for arg in args]
+        share = where(logical_and(*chosen), result.dtype.type(0.5), result.dtype.type(1))
+        parts = [where(mask, scale(t, share), 0) for t, mask in zip(tangents, chosen) if t is not None]
+        return parts[0] if len(parts) == 1 else add(*parts)
+
+
+class _Absolute(Elementwise):
+    def jvp(self, tangents: Sequence[Term | None], result: Term, *args: Term) -> Term | None:
+        return real(scale(tangents[0], conj(sign(args[0]))))
+
+
+class _Sign(Elementwise):
+    def jvp(self, tangents: Sequence[Term | None], result: Term, *args: Term) -> Term | None:
+        if result.dtype.kind != "c":
+            return None
+        turn = imag(scale(tangents[0], conj(result)))
+        return scale(turn, 1j * result / nonzero(absolute(args[0])))
+
+
+class _Power(Elementwise):
+    def jvp(self, tangents: Sequence[Term | None], result: Term, *args: Term) -> Term | None:
+        (dx, dy), (x, y) = tangents, args
+        total = None if dx is None else scale(dx, _power_partial(x, y))
+        if dy is not None:
+            part = scale(dy, result * log(nonzero(x)))
+            total = part if total is None else add(total, part)
+        return total
+
+
+def _power_partial(x: Term, y: Term) -> Term:
+    if type(y) is not Node and y.shape == ():
+        return y if y == 0 or y == 1 else y * (x if y == 2 else power(x, y - 1))
+    # Only where 0 * 0**-1 would arise: elsewhere the mixed second derivative needs the true exponent.
+    return y * power(x, where(logical_and(equal(y, 0), equal(x, 0)), 1, y - 1))
+
+
+class _Complex(Elementwise):
+    """A complex number from its two parts, exact even where one is infinite."""
+
+    def loop(self, dtypes: tuple[Any, ...]) -> tuple[Any, ...]:
+        part = np.result_type(*(0.0 if isinstance(kind, type) else kind for kind in dtypes), np.float32)
+        return part, part, np.result_type(part, np.complex64)
+
+    def jvp(self, tangents: Sequence[Term | None], result: Term, *args: Term) -> Term | None:
+        return make_complex(*(0 if t is None else t for t in tangents))
+
+    def transpose(self, ct: Term, linear: Flags, a: Term, b: Term) -> list[Term | None]:
+        return [
+            unbroadcast(real(ct), a.shape) if linear[0] else None,
+            unbroadcast(-imag(ct), b.shape) if linear[1] else None,
+        ]
+
+
+class _Imag(Elementwise):
+    fresh = False
+
+    def loop(self, dtypes: tuple[Any, ...]) -> tuple[Any, ...]:
+        return dtypes[0], real_dtype(dtypes[0])
+
+    def jvp(self, tangents: Sequence[Term | None], result: Term, *args: Term) -> Term | None:
+        return imag(tangents[0])
+
+    def transpose(self, ct: Term, linear: Flags, z: Term) -> list[Term | None]:
+        return [make_complex(0, -ct)]
+
+
+def _assemble_complex(real_part: Any, imaginary_part: Any) -> Any:
+    z = np.empty(np.broadcast(real_part, imaginary_part).shape, np.result_type(real_part, imaginary_part, 1j))
+    z.real, z.imag = real_part, imaginary_part
+    return z[()]
+
+
+def real_dtype(dtype: Any) -> Any:
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
+def real(z: Term) -> Term:
+    return cast(z, real_dtype(z.dtype))
+
+
+def conj(z: Term) -> Term:
+    return conjugate(z) if z.dtype.kind == "c" else z
+
+
+def nonzero(x: Term) -> Term:
+    """x with its zeros replaced by ones: a safe divisor where the numerator vanishes too."""
+    return where(equal(x, 0), 1, x)
+
+
+add, subtract = _Add(np.add), _Subtract(np.subtract)
+negative, conjugate = _Involution(np.negative), _Involution(np.conjugate)
+scale, where = _Scale(np.multiply, name="scale"), _Where(np.where, name="where")
+make_complex, imag = _Complex(_assemble_complex, name="complex"), _Imag(np.imag, name="imag")
+maximum, minimum = _Extremum(np.maximum), _Extremum(np.minimum)
+fmax, fmin = _Extremum(np.fmax), _Extremum(np.fmin)
+absolute, sign, power = _Absolute(np.absolute), _Sign(np.sign), _Power(np.power)
+
+multiply = Elementwise(np.multiply, lambda r, x, y: y, lambda r, x, y: x)
+divide = Elementwise(np.divide, lambda r, x, y: 1 / y, lambda r, x, y: -(r / y))
+square = Elementwise(np.square, lambda r, x: 2 * x)
+sqrt = Elementwise(np.sqrt, lambda r, x: 0.5 / r)
+cbrt = Elementwise(np.cbrt, lambda r, x: 1 / (3 * r * r))
+exp = Elementwise(np.exp, lambda r, x: r)
+exp2 = Elementwise(np.exp2, lambda r, x: math.log(2) * r)
+expm1 = Elementwise(np.expm1, lambda r, x: exp(x))
+log = Elementwise(np.log, lambda r, x: 1 / x)
+log2 = Elementwise(np.log2, lambda r, x: (1 / math.log(2)) / x)
+log10 = Elementwise(np.log10, lambda r, x: (1 / math.log(10)) / x)
+log1p = Elementwise(np.log1p, lambda r, x: 1 / (1 + x))
+sin = Elementwise(np.sin, lambda r, x: cos(x))
+cos = Elementwise(np.cos, lambda r, x: -sin(x))
+tan = Elementwise(np.tan, lambda r, x: 1 + r * r)
+sinh = Elementwise(np.sinh, lambda r, x: cosh(x))
+cosh = Elementwise(np.cosh, lambda r, x: sinh(x))
+tanh = Elementwise(np.tanh, lambda r, x: _sech_squared(r, x))
+arcsin = Elementwise(np.arcsin, lambda r, x: 1 / (sqrt(1 - x) * sqrt(1 + x)))
+arccos = Elementwise(np.arccos, lambda r, x: -1 / (sqrt(1 - x) * sqrt(1 + x)))
+arctan = Elementwise(np.arctan, lambda r, x: 1 / (1 + x * x))
+arcsinh = Elementwise(np.arcsinh, lambda r, x: 1 / (sqrt(1 + x * x) if x.dtype.kind == "c" else hypot(x, 1)))
+arccosh = Elementwise(np.arccosh, lambda r, x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
+arctanh = Elementwise(np.arctanh, lambda r, x: 1 / ((1 - x) * (1 + x)))
+hypot = Elementwise(np.hypot, lambda r, x, y: x / nonzero(r), lambda r, x, y: y / nonzero(r))
+arctan2 = Elementwise(
+    np.arctan2, lambda r, y, x: x / hypot(x, y) / hypot(x, y), lambda r, y, x: -y / hypot(x, y) / hypot(x, y)
+)
+logaddexp = Elementwise(np.logaddexp, lambda r, x, y: _share(x, y), lambda r, x, y: _share(y, x))
+remainder = Elementwise(np.remainder, lambda r, x, y: 1, lambda r, x, y: -floor_divide(x, y))
+fmod = Elementwise(np.fmod, lambda r, x, y: 1, lambda r, x, y: -rint((x - r) / y))
+copysign = Elementwise(np.copysign, lambda r, x, y: sign(x) * copysign(1, y), None)
+nextafter = Elementwise(np.nextafter, lambda r, x, y: 1, None)
+heaviside = Elementwise(np.heaviside, None, lambda r, x, h: equal(x, 0))
+
+
+def _sech_squared(tanh_x: Term, x: Term) -> Term:
+    """1 - tanh(x)**2 would round to zero in the tails. Either sign gives the same analytic function."""
+    side = copysign(1, real(x))
+    return exp(-2 * side * x) * square(1 + side * tanh_x)
+
+
+def _share(x: Term, y: Term) -> Term:
+    """exp(x) / (exp(x) + exp(y)), also where both are infinite."""
+    return exp(-logaddexp(0, where(logical_and(equal(x, y), isinf(x)), 0, y - x)))
+
+
+floor, ceil, trunc, rint = (Elementwise(u) for u in (np.floor, np.ceil, np.trunc, np.rint))
+floor_divide = Elementwise(np.floor_divide)
+equal, not_equal = Elementwise(np.equal), Elementwise(np.not_equal)
+less, less_equal = Elementwise(np.less), Elementwise(np.less_equal)
+greater, greater_equal = Elementwise(np.greater), Elementwise(np.greater_equal)
+isnan, isinf, isfinite, signbit = (Elementwise(u) for u in (np.isnan, np.isinf, np.isfinite, np.signbit))
+logical_and, logical_or = Elementwise(np.logical_and), Elementwise(np.logical_or)
+logical_xor, logical_not = Elementwise(np.logical_xor), Elementwise(np.logical_not)
+bitwise_and, bitwise_or = Elementwise(np.bitwise_and), Elementwise(np.bitwise_or)
+bitwise_xor, invert = Elementwise(np.bitwise_xor), Elementwise(np.invert)
+left_shift, right_shift = Elementwise(np.left_shift), Elementwise(np.right_shift)

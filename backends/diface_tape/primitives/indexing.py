@@ -1,0 +1,262 @@
+"""Primitives that pick entries out of arrays, and that put arrays together.
+
+A key has an entry for every axis: a non-negative int, which drops the axis, or a range.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from diface_tape.graph import Linear, Node, Shape, Term, zeros
+from diface_tape.primitives.layout import Flags, batch_all, ravel, reshape
+
+Key: TypeAlias = tuple[int | range, ...]
+
+
+class Placed(NamedTuple):
+    """A cotangent that is zero outside ``where``, a key or flat positions. It is not built one by one, so
+    that n reads of single entries cost O(n) in reverse and not O(n**2)."""
+
+    part: Term
+    where: Any
+
+
+@functools.lru_cache(maxsize=4096)
+def slices(key: Key) -> tuple[int | slice, ...]:
+    """The key in the form that NumPy and JAX take."""
+    return tuple(k if isinstance(k, int) else _slice(k) for k in key)
+
+
+def _slice(run: range) -> slice:
+    return slice(run.start, run.stop if run.stop >= 0 else None, run.step) if run else slice(0, 0)
+
+
+def whole(shape: Shape) -> Key:
+    return tuple(map(range, shape))
+
+
+def along(shape: Shape, axis: int, entry: int | range) -> Key:
+    """The key that takes ``entry`` on one axis, and all of the others."""
+    key = whole(shape)
+    return (*key[:axis], entry, *key[axis:][1:])
+
+
+def key_shape(key: Key) -> Shape:
+    return tuple([len(k) for k in key if type(k) is range])
+
+
+class Index(Linear):
+    fresh, coupling = False, "moves"
+
+    def evaluate(self, x: Any, key: Key) -> Any:
+        return x[slices(key)]
+
+    def infer(self, x: Term, key: Key) -> tuple[Shape, Any]:
+        return key_shape(key), x.dtype
+
+    def transpose(self, ct: Term, linear: Flags, x: Term, key: Key) -> list[Placed]:
+        return [Placed(ct, key)]
+
+    def batch(self, batched: Flags, x: Term, key: Key) -> Term:
+        return index(x, (range(x.shape[0]), *key))
+
+
+class Embed(Linear):
+    """Zeros of ``shape``, with each operand added in at its key."""
+
+    coupling = "sums"
+
+    def evaluate(self, *parts: Any, keys: tuple[Key, ...], shape: Shape) -> Any:
+        result = np.zeros(shape, parts[0].dtype)
+        result[slices(keys[0])] = parts[0]
+        for part, key in zip(parts[1:], keys[1:]):
+            result[slices(key)] += part
+        return result
+
+    def infer(self, *parts: Term, keys: tuple[Key, ...], shape: Shape) -> tuple[Shape, Any]:
+        return shape, parts[0].dtype
+
+    def jvp(self, tangents: Sequence[Term | None], result: Term, *args: Term, **params: Any) -> Term:
+        parts, keys = zip(*((t, key) for t, key in zip(tangents, params["keys"]) if t is not None))
+        return EMBED(*parts, keys=keys, shape=params["shape"])
+
+    def transpose(
+        self, ct: Term, linear: Flags, *parts: Term, keys: tuple[Key, ...], shape: Shape
+    ) -> list[Term]:
+        return [index(ct, key) if flag else None for key, flag in zip(keys, linear)]
+
+    def batch(self, batched: Flags, *parts: Term, keys: tuple[Key, ...], shape: Shape) -> Term:
+        stacked = batch_all(batched, parts)
+        count = stacked[0].shape[0]
+        return EMBED(*stacked, keys=tuple((range(count), *key) for key in keys), shape=(count, *shape))
+
+
+class Update(Linear):
+    """A copy of x, with ``part`` in place of ``x[key]``."""
+
+    coupling = "moves"
+
+    def evaluate(self, x: Any, part: Any, key: Key) -> Any:
+        result = np.array(x, order="C")
+        result[slices(key)] = part
+        return result
+
+    def infer(self, x: Term, part: Term, key: Key) -> tuple[Shape, Any]:
+        return x.shape, x.dtype
+
+    def transpose(self, ct: Term, linear: Flags, x: Term, part: Term, key: Key) -> list[Term]:
+        rest = update(ct, zeros(part.shape, part.dtype), key) if linear[0] else None
+        return [rest, index(ct, key) if linear[1] else None]
+
+    def batch(self, batched: Flags, x: Term, part: Term, key: Key) -> Term:
+        x, part = batch_all(batched, (x, part))
+        return update(x, part, (range(x.shape[0]), *key))
+
+
+class Concatenate(Linear):
+    coupling = "moves"
+
+    def evaluate(self, *parts: Any, axis: int) -> Any:
+        return np.concatenate(parts, axis)
+
+    def infer(self, *parts: Term, axis: int) -> tuple[Shape, Any]:
+        shape = parts[0].shape
+        return (*shape[:axis], sum(part.shape[axis] for part in parts), *shape[axis + 1 :]), parts[0].dtype
+
+    def transpose(self, ct: Term, linear: Flags, *parts: Term, axis: int) -> list[Term]:
+        edges = itertools.pairwise(itertools.accumulate((part.shape[axis] for part in parts), initial=0))
+        return [
+            index(ct, along(ct.shape, axis, range(*edge))) if f else None for edge, f in zip(edges, linear)
+        ]
+
+    def batch(self, batched: Flags, *parts: Term, axis: int) -> Term:
+        return concatenate(batch_all(batched, parts), axis + 1)
+
+
+class Stack(Linear):
+    coupling = "moves"
+
+    def evaluate(self, *parts: Any, axis: int) -> Any:
+        return np.array(parts) if axis == 0 else np.stack(parts, axis)
+
+    def infer(self, *parts: Term, axis: int) -> tuple[Shape, Any]:
+        shape = parts[0].shape
+        return (*shape[:axis], len(parts), *shape[axis:]), parts[0].dtype
+
+    def transpose(self, ct: Term, linear: Flags, *parts: Term, axis: int) -> list[Term]:
+        return [index(ct, along(ct.shape, axis, i)) if flag else None for i, flag in enumerate(linear)]
+
+    def batch(self, batched: Flags, *parts: Term, axis: int) -> Term:
+        return stack(batch_all(batched, parts), axis + 1)
+
+
+class Gather(Linear):
+    """``np.take`` along an axis. The integer operand lies within ``range(x.shape[axis])``."""
+
+    coupling = "moves"
+
+    def evaluate(self, x: Any, positions: Any, axis: int) -> Any:
+        return x.take(positions, axis)
+
+    def infer(self, x: Term, positions: Term, axis: int) -> tuple[Shape, Any]:
+        return (*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]), x.dtype
+
+    def transpose(self, ct: Term, linear: Flags, x: Term, positions: Term, axis: int) -> list[Any]:
+        if len(x.shape) == 1:
+            return [Placed(ct, positions), None]
+        return [scatter_add(ct, positions, axis, x.shape[axis]), None]
+
+    def batch(self, batched: Flags, x: Term, positions: Term, axis: int) -> Term:
+        return gather(x, positions, axis + 1)
+
+
+class ScatterAdd(Linear):
+    """The transpose of `Gather`: zeros with ``length`` entries on ``axis``, where repeats add up."""
+
+    coupling = "sums"
+
+    def evaluate(self, parts: Any, positions: Any, axis: int, length: int) -> Any:
+        shape, dtype = self.infer(parts, positions, axis, length)
+        before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        flat = positions.reshape(-1)
+        if before * after != 1:
+            flat = (
+                (np.arange(before)[:, None, None] * length + flat[:, None]) * after + np.arange(after)
+            ).reshape(-1)
+        result = np.zeros(before * length * after, dtype)
+        np.add.at(result, flat, parts.reshape(-1))
+        return result.reshape(shape)
+
+    def infer(self, parts: Term, positions: Term, axis: int, length: int) -> tuple[Shape, Any]:
+        return (*parts.shape[:axis], length, *parts.shape[axis + len(positions.shape) :]), parts.dtype
+
+    def transpose(
+        self, ct: Term, linear: Flags, parts: Term, positions: Term, axis: int, length: int
+    ) -> list[Term]:
+        return [gather(ct, positions, axis), None]
+
+    def batch(self, batched: Flags, parts: Term, positions: Term, axis: int, length: int) -> Term:
+        return scatter_add(parts, positions, axis + 1, length)
+
+
+INDEX, EMBED, UPDATE = Index("index"), Embed("embed"), Update("update")
+CONCATENATE, STACK = Concatenate("concatenate"), Stack("stack")
+GATHER, SCATTER_ADD = Gather("gather"), ScatterAdd("scatter_add")
+
+
+def index(x: Term, key: Key) -> Term:
+    if type(x) is Node and x.op is STACK and len(key) == 1 and type(key[0]) is int:
+        return x.args[key[0]]
+    return x if key == whole(x.shape) else INDEX(x, key=key)
+
+
+def update(x: Term, part: Term, key: Key) -> Term:
+    return part if key == whole(x.shape) else UPDATE(x, part, key=key)
+
+
+def concatenate(parts: Sequence[Term], axis: int = 0) -> Term:
+    """The parts have one dtype, and ``axis`` is not negative. The same goes for `stack`."""
+    return parts[0] if len(parts) == 1 else CONCATENATE(*parts, axis=axis)
+
+
+def stack(parts: Sequence[Term], axis: int = 0) -> Term:
+    return STACK(*parts, axis=axis)
+
+
+def gather(x: Term, positions: Term, axis: int = 0) -> Term:
+    return GATHER(x, positions, axis=axis)
+
+
+def scatter_add(parts: Term, positions: Term, axis: int, length: int) -> Term:
+    return SCATTER_ADD(parts, positions, axis=axis, length=length)
+
+
+def take(x: Term, positions: Term) -> Term:
+    """The entries of x at flat positions: as a slice where they are evenly spaced constants."""
+    if type(positions) is Node:
+        return gather(ravel(x), positions)
+    flat = positions.reshape(-1)
+    if flat.size:
+        step = int(flat[1] - flat[0]) if flat.size > 1 else 1
+        first, last = int(flat[0]), int(flat[-1])
+        if step and last == first + step * (flat.size - 1) and (np.diff(flat) == step).all():
+            return reshape(index(ravel(x), (range(first, last + step, step),)), positions.shape)
+    return gather(ravel(x), positions)
+
+
+def add_placed(placed: Sequence[Placed], shape: Shape) -> list[Term]:
+    """Build placed cotangents, as at most two arrays."""
+    by_key = [item for item in placed if type(item.where) is tuple]
+    by_position = [item for item in placed if type(item.where) is not tuple]
+    built = []
+    if by_key:
+        parts, keys = zip(*by_key)
+        built.append(EMBED(*parts, keys=keys, shape=shape))
+    if by_position:
+        parts, positions = (concatenate([ravel(term) for term in terms]) for terms in zip(*by_position))
+        built.append(scatter_add(parts, positions, 0, shape[0]))
+    return built

@@ -1,0 +1,203 @@
+"""Primitives that change where numbers stand or how they are stored, and their sum."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from diface_tape.graph import Linear, Node, Primitive, Shape, Term
+
+Flags = Sequence[bool]
+
+
+class Identity(Linear):
+    """A new node for the same value, which marks it as the variable of one derivative."""
+
+    fresh, coupling = False, "moves"
+
+    def evaluate(self, x: Any) -> Any:
+        return x
+
+    def infer(self, x: Term) -> tuple[Shape, Any]:
+        return x.shape, x.dtype
+
+    def jvp(self, tangents: Sequence[Term], result: Term, *args: Term, **params: Any) -> Term:
+        return tangents[0]
+
+
+class StopGradient(Identity):
+    differentiable = False
+
+
+class Guard(Primitive):
+    """A boolean scalar that was true when f was recorded. The rest of the tape holds only while it is."""
+
+    fresh = False
+
+    def evaluate(self, condition: Any, optional: bool = False) -> Any:
+        return condition
+
+    def infer(self, condition: Term, optional: bool = False) -> tuple[Shape, Any]:
+        return (), condition.dtype
+
+
+class Cast(Linear):
+    coupling = "elementwise"
+
+    def evaluate(self, x: Any, dtype: Any) -> Any:
+        return (x.real if x.dtype.kind == "c" and dtype.kind not in "cb" else x).astype(dtype)
+
+    def infer(self, x: Term, dtype: Any) -> tuple[Shape, Any]:
+        return x.shape, dtype
+
+    def transpose(self, ct: Term, linear: Flags, x: Term, dtype: Any) -> list[Term]:
+        return [cast(ct, x.dtype)]
+
+    def batch(self, batched: Flags, x: Term, dtype: Any) -> Term:
+        return cast(x, dtype)
+
+
+class Reshape(Linear):
+    fresh, coupling = False, "moves"
+
+    def evaluate(self, x: Any, shape: Shape) -> Any:
+        return x.reshape(shape)
+
+    def infer(self, x: Term, shape: Shape) -> tuple[Shape, Any]:
+        return shape, x.dtype
+
+    def transpose(self, ct: Term, linear: Flags, x: Term, shape: Shape) -> list[Term]:
+        return [reshape(ct, x.shape)]
+
+    def batch(self, batched: Flags, x: Term, shape: Shape) -> Term:
+        return reshape(x, (x.shape[0], *shape))
+
+
+class Permute(Linear):
+    fresh, coupling = False, "moves"
+
+    def evaluate(self, x: Any, axes: Shape) -> Any:
+        return x.transpose(axes)
+
+    def infer(self, x: Term, axes: Shape) -> tuple[Shape, Any]:
+        return tuple([x.shape[axis] for axis in axes]), x.dtype
+
+    def transpose(self, ct: Term, linear: Flags, x: Term, axes: Shape) -> list[Term]:
+        return [permute(ct, inverse_permutation(axes))]
+
+    def batch(self, batched: Flags, x: Term, axes: Shape) -> Term:
+        return permute(x, (0, *(axis + 1 for axis in axes)))
+
+
+class Broadcast(Linear):
+    fresh, coupling = False, "moves"
+
+    def evaluate(self, x: Any, shape: Shape) -> Any:
+        if x.shape == () and shape:
+            # Several times faster than broadcast_to, and every gradient of a sum comes here.
+            view = np.ndarray(shape, x.dtype, np.array(x), 0, (0,) * len(shape))
+            view.flags.writeable = False
+            return view
+        return np.broadcast_to(x, shape)
+
+    def infer(self, x: Term, shape: Shape) -> tuple[Shape, Any]:
+        return shape, x.dtype
+
+    def transpose(self, ct: Term, linear: Flags, x: Term, shape: Shape) -> list[Term]:
+        return [unbroadcast(ct, x.shape)]
+
+    def batch(self, batched: Flags, x: Term, shape: Shape) -> Term:
+        return broadcast(align_batch(x, len(shape)), (x.shape[0], *shape))
+
+
+class Sum(Linear):
+    """Over sorted, non-negative ``axes``, which are dropped. The dtype stays."""
+
+    coupling = "sums"
+
+    def evaluate(self, x: Any, axes: Shape) -> Any:
+        return np.add.reduce(x, axes, x.dtype)
+
+    def infer(self, x: Term, axes: Shape) -> tuple[Shape, Any]:
+        return without_axes(x.shape, axes), x.dtype
+
+    def transpose(self, ct: Term, linear: Flags, x: Term, axes: Shape) -> list[Term]:
+        return [broadcast(keep_axes(ct, x.shape, axes) if ct.shape else ct, x.shape)]
+
+    def batch(self, batched: Flags, x: Term, axes: Shape) -> Term:
+        return sum_over(x, tuple(axis + 1 for axis in axes))
+
+
+IDENTITY, STOP_GRADIENT, GUARD = Identity("identity"), StopGradient("stop_gradient"), Guard("guard")
+CAST, RESHAPE, PERMUTE = Cast("cast"), Reshape("reshape"), Permute("permute")
+BROADCAST, SUM = Broadcast("broadcast"), Sum("sum")
+
+
+def cast(x: Term, dtype: Any) -> Term:
+    """From complex to real, this takes the real part."""
+    return x if x.dtype == dtype else CAST(x, dtype=np.dtype(dtype))
+
+
+def reshape(x: Term, shape: Shape) -> Term:
+    if x.shape == shape:
+        return x
+    if type(x) is Node and x.op is RESHAPE:
+        return reshape(x.args[0], shape)
+    return RESHAPE(x, shape=shape)
+
+
+def ravel(x: Term) -> Term:
+    return reshape(x, (math.prod(x.shape),))
+
+
+def permute(x: Term, axes: Sequence[int]) -> Term:
+    axes = tuple(axes)
+    return x if axes == tuple(range(len(axes))) else PERMUTE(x, axes=axes)
+
+
+def inverse_permutation(axes: Shape) -> Shape:
+    return tuple(axes.index(axis) for axis in range(len(axes)))
+
+
+def move_axis(x: Term, source: int, target: int) -> Term:
+    rank = len(x.shape)
+    axes = [axis for axis in range(rank) if axis != source % rank]
+    axes.insert(target % rank, source % rank)
+    return permute(x, axes)
+
+
+def broadcast(x: Term, shape: Shape) -> Term:
+    return x if x.shape == shape else BROADCAST(x, shape=shape)
+
+
+def sum_over(x: Term, axes: Shape) -> Term:
+    return SUM(x, axes=axes) if axes else x
+
+
+def unbroadcast(x: Term, shape: Shape) -> Term:
+    """Sum over the axes along which an array of ``shape`` was broadcast to x's."""
+    if x.shape == shape:
+        return x
+    padded = (1,) * (len(x.shape) - len(shape)) + shape
+    return reshape(sum_over(x, tuple(i for i, n in enumerate(padded) if n != x.shape[i])), shape)
+
+
+def without_axes(shape: Shape, axes: Shape) -> Shape:
+    return tuple([n for axis, n in enumerate(shape) if axis not in axes])
+
+
+def keep_axes(reduced: Term, shape: Shape, axes: Shape) -> Term:
+    """Put back, with length 1, the axes that a reduction of ``shape`` dropped."""
+    return reshape(reduced, tuple([1 if axis in axes else n for axis, n in enumerate(shape)]))
+
+
+def align_batch(x: Term, rank: int) -> Term:
+    """Insert axes after the batch axis, so that x broadcasts as an array of this rank would."""
+    return reshape(x, (x.shape[0],) + (1,) * (rank + 1 - len(x.shape)) + x.shape[1:])
+
+
+def batch_all(batched: Flags, args: Sequence[Term]) -> list[Term]:
+    """Give the batch axis to the operands that lack it."""
+    count = next(arg.shape[0] for arg, flag in zip(args, batched) if flag)
+    return [arg if flag else broadcast(arg, (count, *arg.shape)) for arg, flag in zip(args, batched)]

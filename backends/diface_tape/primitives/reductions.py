@@ -1,0 +1,114 @@
+"""Reductions other than the sum, running sums, and searches."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from diface_tape.graph import Linear, Primitive, Shape, Term
+from diface_tape.primitives import elementwise as ew
+from diface_tape.primitives.indexing import along, concatenate, index
+from diface_tape.primitives.layout import Flags, cast, keep_axes, permute, reshape, sum_over, without_axes
+
+_INDEX_DTYPE = np.dtype(np.intp)
+
+
+class Extreme(Primitive):
+    """The maximum or minimum over ``axes``, as for `Sum`. Tied entries share the derivative equally."""
+
+    def __init__(self, name: str, ufunc: np.ufunc) -> None:
+        super().__init__(name)
+        self.ufunc = ufunc
+
+    def evaluate(self, x: Any, axes: Shape) -> Any:
+        return self.ufunc.reduce(x, axes)
+
+    def infer(self, x: Term, axes: Shape) -> tuple[Shape, Any]:
+        return without_axes(x.shape, axes), x.dtype
+
+    def jvp(self, tangents: Sequence[Term], result: Term, x: Term, axes: Shape) -> Term:
+        chosen = ew.logical_or(ew.equal(x, keep_axes(result, x.shape, axes)), ew.isnan(x))
+        count = sum_over(cast(chosen, x.dtype), axes)
+        return ew.scale(sum_over(ew.where(chosen, tangents[0], 0), axes), 1 / count)
+
+
+class Cumsum(Linear):
+    def evaluate(self, x: Any, axis: int) -> Any:
+        return np.add.accumulate(x, axis, x.dtype)
+
+    def infer(self, x: Term, axis: int) -> tuple[Shape, Any]:
+        return x.shape, x.dtype
+
+    def transpose(self, ct: Term, linear: Flags, x: Term, axis: int) -> list[Term]:
+        return [flip(CUMSUM(flip(ct, axis), axis=axis), axis)]
+
+    def batch(self, batched: Flags, x: Term, axis: int) -> Term:
+        return CUMSUM(x, axis=axis + 1)
+
+
+class ArgExtreme(Primitive):
+    def __init__(self, function: Any) -> None:
+        super().__init__(function.__name__)
+        self.evaluate = function
+
+    def infer(self, x: Term, axis: int) -> tuple[Shape, Any]:
+        return without_axes(x.shape, (axis,)), _INDEX_DTYPE
+
+
+class Argsort(Primitive):
+    def evaluate(self, x: Any, axis: int) -> Any:
+        return np.argsort(x, axis, kind="stable")
+
+    def infer(self, x: Term, axis: int) -> tuple[Shape, Any]:
+        return x.shape, _INDEX_DTYPE
+
+
+class Searchsorted(Primitive):
+    def evaluate(self, edges: Any, x: Any, side: Any) -> Any:
+        return np.searchsorted(edges, x, side)
+
+    def infer(self, edges: Term, x: Term, side: str) -> tuple[Shape, Any]:
+        return x.shape, _INDEX_DTYPE
+
+
+MAX, MIN, CUMSUM = Extreme("max", np.maximum), Extreme("min", np.minimum), Cumsum("cumsum")
+ARGMAX, ARGMIN = ArgExtreme(np.argmax), ArgExtreme(np.argmin)
+ARGSORT, SEARCHSORTED = Argsort("argsort"), Searchsorted("searchsorted")
+
+
+def flip(x: Term, axis: int) -> Term:
+    return index(x, along(x.shape, axis, range(x.shape[axis] - 1, -1, -1)))
+
+
+def all_true(mask: Term) -> Term:
+    if not math.prod(mask.shape):
+        return np.True_
+    return MIN(mask, axes=tuple(range(len(mask.shape)))) if mask.shape else mask
+
+
+def product(x: Term, axes: Shape) -> Term:
+    """By halving, which unlike a division stays exact at zeros, to any order."""
+    kept = without_axes(x.shape, axes)
+    n = math.prod(x.shape[axis] for axis in axes)
+    if n == 0:
+        return np.ones(kept, x.dtype)
+    x = reshape(permute(x, (*axes, *(a for a in range(len(x.shape)) if a not in axes))), (n, *kept))
+    while n > 1:
+        half, shape = n // 2, x.shape
+        pairs = index(x, along(shape, 0, range(half))) * index(x, along(shape, 0, range(half, 2 * half)))
+        x = concatenate([pairs, index(x, along(shape, 0, range(n - 1, n)))]) if n % 2 else pairs
+        n -= half
+    return reshape(x, kept)
+
+
+def scan(combine: Any, x: Term, axis: int) -> Term:
+    """The running result of an associative elementwise operation, in a logarithmic number of steps."""
+    n, step = x.shape[axis], 1
+    while step < n:
+        head, earlier, later = (
+            index(x, along(x.shape, axis, r)) for r in (range(step), range(n - step), range(step, n))
+        )
+        x = concatenate([head, combine(earlier, later)], axis)
+        step *= 2
+    return x

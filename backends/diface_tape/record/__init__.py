@@ -1,0 +1,1 @@
+"""Running f on stand-in values, which leaves a tape."""

@@ -1,0 +1,214 @@
+"""What to call in place of each callable that f reaches."""
+
+import functools
+import itertools
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from diface.protocol import ForeignCode, is_library_file
+from diface_tape.record import bytecode
+from diface_tape.record.adoption import adopt
+from diface_tape.record.leftovers import note_store, shown
+from diface_tape.record.rules import COVERED, load_rules
+from diface_tape.record.scope import current_scope
+from diface_tape.record.values import Recorded, is_recorded, resolve
+from diface_tape.record.views import as_array
+
+_OWN = {"diface", "diface_finite_diff", "diface_jax", "diface_tape", "diface_torch"}
+_FOREIGN = {"jax": "jax", "jaxlib": "jax", "equinox": "jax", "torch": "torch"}
+# Their Python code does no arithmetic for f, so following it would only cost time.
+_NOT_FOLLOWED = {"pandas", "matplotlib", "numba", "tqdm", "pytest", "_pytest", "hypothesis"}
+_FOLLOWED_STANDARD = {"contextlib", "copy", "dataclasses", "functools", "statistics"}
+_READ_THEIR_FRAME = (super, locals, globals, vars, dir, eval, exec, sys._getframe, sys.exc_info)
+_TAKE_FUNCTIONS = (map, filter, sorted, functools.reduce, itertools.starmap, itertools.accumulate)
+_UNTOUCHED = {id(function) for function in (*_READ_THEIR_FRAME, len, range, id, getattr, hasattr)}
+_IN_PLACE_METHODS = {"fill", "put", "__setitem__"}
+_CACHED = type(functools.cache(len))
+
+hooks: Any = None
+"""What rewritten code calls. `diface_tape.record.hooks` sets it."""
+_rewritten: dict[int, types.CodeType] = {}
+
+
+def adapt(callee: Any) -> Any:
+    """A callable that behaves like ``callee``, and keeps hold of recorded values."""
+    covered = COVERED.get(id(callee))
+    if covered is not None:
+        return covered
+    kind = type(callee)
+    if kind is types.FunctionType:
+        return _adapt_function(callee)
+    if kind is types.MethodType:
+        return types.MethodType(adapt(callee.__func__), callee.__self__)
+    if id(callee) in _UNTOUCHED or not callable(callee):
+        return callee
+    if kind is types.BuiltinMethodType or kind is types.MethodWrapperType:
+        return _adapt_builtin(callee)
+    if kind is functools.partial:
+        return lambda *args, **kwargs: adapt(callee.func)(
+            *callee.args, *args, **{**callee.keywords, **kwargs}
+        )
+    if kind is _CACHED:
+        return lambda *args, **kwargs: (
+            adapt(callee.__wrapped__) if is_recorded((*args, *kwargs.values())) else callee
+        )(*args, **kwargs)
+    if any(callee is function for function in _TAKE_FUNCTIONS):
+        return adapting_arguments(callee)
+    if load_rules():
+        return adapt(callee)
+    return _adapt_class(callee) if isinstance(callee, type) else _adapt_instance(callee)
+
+
+@functools.cache
+def treatment(module: str) -> str:
+    """For code of this module: ``"follow"``, ``"own"``, ``"leave"``, ``"log"``, ``"tree"`` or a foreign library."""
+    package = module.partition(".")[0]
+    if package in _FOREIGN:
+        return "tree" if package == "jax" and "tree" in module else _FOREIGN[package]
+    if package in _OWN:
+        return "follow" if module.endswith("scenarios") else "own"
+    file = getattr(sys.modules.get(package), "__file__", None)
+    if package in sys.stdlib_module_names and (file is None or is_library_file(file)):
+        return "follow" if package in _FOLLOWED_STANDARD else "log" if package == "logging" else "leave"
+    return "leave" if package in _NOT_FOLLOWED else "follow"
+
+
+def _adapt_function(function: types.FunctionType) -> Any:
+    code = _rewritten.get(id(function.__code__))
+    if code is None:
+        how = treatment(str(function.__globals__.get("__name__")))
+        if how != "follow":
+            return _unfollowed(function, how)
+        if load_rules() and id(function) in COVERED:
+            return COVERED[id(function)]
+        code = _rewrite(function.__code__)
+    copy = types.FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def _rewrite(original: types.CodeType) -> types.CodeType:
+    code = bytecode.rewrite(original, hooks)
+    if code is not original:
+        _rewritten[id(original)] = _rewritten[id(code)] = code
+        weakref.finalize(original, _forget, id(original), id(code))
+    return code
+
+
+def _forget(*keys: int) -> None:
+    for key in keys:
+        _rewritten.pop(key, None)
+
+
+def _unfollowed(callee: Any, how: str) -> Any:
+    if how in ("jax", "torch"):
+        return functools.partial(_call_foreign, how, callee)
+    if how == "log":
+        return lambda *args, **kwargs: callee(*map(shown, args), **kwargs)
+    if how == "tree":
+        return adapting_arguments(callee)
+    scope = current_scope()
+    if scope is None or not (scope.adopted or how == "own"):
+        return callee
+    return lambda *args, **kwargs: callee(*map(resolve, args), **{k: resolve(v) for k, v in kwargs.items()})
+
+
+def adapting_arguments(callee: Any) -> Callable[..., Any]:
+    """For compiled code that calls the functions which it is given."""
+
+    def prepared(arg: Any) -> Any:
+        return adapt(arg) if callable(arg) and not hasattr(arg, "__dataclass_fields__") else resolve(arg)
+
+    return lambda *args, **kwargs: callee(*map(prepared, args), **{k: prepared(v) for k, v in kwargs.items()})
+
+
+def _call_foreign(library: str, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    scope = current_scope()
+    if scope is None:
+        return callee(*args, **kwargs)
+    if library == "jax" and scope.calls_jax:
+        from diface_tape.jaxpr.calling import call_jax
+
+        return call_jax(callee, args, kwargs)
+    raise scope.refuse(ForeignCode(library))
+
+
+def _adapt_builtin(callee: Any) -> Any:
+    owner, name = callee.__self__, callee.__name__
+    if isinstance(owner, np.ndarray):
+        return functools.partial(_call_array_method, owner, name)
+    if isinstance(owner, np.ufunc):
+        return functools.partial(_call_ufunc, owner, name)
+    if type(owner) is list and name in ("append", "extend", "insert"):
+        note_store(owner, None)
+    elif any(callee is function for function in _TAKE_FUNCTIONS) or (type(owner) is list and name == "sort"):
+        return adapting_arguments(callee)
+    elif load_rules():
+        return adapt(callee)
+    how = treatment(str(getattr(callee, "__module__", None) or type(owner).__module__))
+    return _unfollowed(callee, how)
+
+
+def _call_array_method(array: np.ndarray, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """``A.dot(x)`` and its like, which NumPy does not dispatch."""
+    target = resolve(array)
+    if target is array and array.dtype != object and is_recorded((*args, *kwargs.values())):
+        target = adopt(array) if name in _IN_PLACE_METHODS else as_array(array)
+    elif array.dtype == object and name in ("astype", "dot") and is_recorded(array):
+        target = as_array(array)
+    return getattr(target, name)(*args, **kwargs)
+
+
+def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
+    """NumPy dispatches on recorded operands, but not on lists of them or on arrays that they stand in for."""
+    if not is_recorded((*args, kwargs.get("out"))):
+        return getattr(ufunc, method)(*args, **kwargs)
+    if method == "__call__" and len(args) > ufunc.nin:
+        args, kwargs["out"] = args[: ufunc.nin], args[ufunc.nin :]
+    if method in ("reduce", "accumulate"):
+        args, kwargs = args[:1], {**dict(zip(("axis", "dtype", "out", "keepdims"), args[1:])), **kwargs}
+    return Recorded.__array_ufunc__(None, ufunc, method, *args, **kwargs)  # type: ignore[attr-defined]
+
+
+def _adapt_class(kind: type) -> Any:
+    how = treatment(kind.__module__)
+    if how != "follow" or issubclass(kind, BaseException):
+        return _unfollowed(kind, how if how in ("jax", "torch") else "leave")
+    if type(kind).__call__ is not type.__call__:
+        return kind
+    return functools.partial(_construct, kind)
+
+
+def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What ``type.__call__`` does, with the constructors adapted."""
+    if not isinstance(kind.__new__, types.FunctionType) and not isinstance(kind.__init__, types.FunctionType):
+        return _unfollowed(kind, "leave")(*args, **kwargs)
+    obj = kind.__new__(kind) if kind.__new__ is object.__new__ else adapt(kind.__new__)(kind, *args, **kwargs)
+    if isinstance(obj, kind) and type(obj).__init__ is not object.__init__:
+        adapt(type(obj).__init__)(obj, *args, **kwargs)
+    return obj
+
+
+def _adapt_instance(callee: Any) -> Any:
+    kind = type(callee)
+    if kind is np.ufunc:
+        return functools.partial(_call_ufunc, callee, "__call__")
+    if kind is type(np.sum):
+        return functools.partial(_call_array_function, callee)
+    if kind.__name__ == "BoundMethod" and hasattr(callee, "__self__"):  # Equinox's own kind of method.
+        return functools.partial(adapt(callee.__func__), callee.__self__)
+    how, call = treatment(kind.__module__), kind.__call__
+    if id(call) in COVERED or (how == "follow" and isinstance(call, types.FunctionType)):
+        return types.MethodType(adapt(call), callee)
+    return _unfollowed(callee, how)
+
+
+def _call_array_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if is_recorded((*args, *kwargs.values())):
+        return Recorded.__array_function__(None, function, (), args, kwargs)  # type: ignore[attr-defined]
+    return function(*args, **kwargs)

@@ -1,0 +1,44 @@
+"""Recorded values that f stores in the user's objects. Each gives way to its plain value afterwards."""
+
+from typing import Any
+
+from diface_tape.graph import Unavailable, force
+from diface_tape.record.scope import Scope, current_scope
+from diface_tape.record.values import Recorded, unwrapped
+
+
+def note_store(holder: Any, name: Any) -> None:
+    """Remember a list or dict (with ``name`` None), or one attribute of an object."""
+    scope = current_scope()
+    if scope is not None:
+        scope.stored[id(holder), name] = holder
+
+
+def shown(value: Any) -> Any:
+    """A value's numbers, with no guard: for what no result can depend on, such as a log."""
+    if isinstance(value, Recorded):
+        try:
+            return unwrapped(value, force(value.read()))
+        except Unavailable:
+            return value
+    if type(value) is tuple and any(isinstance(item, Recorded | tuple) for item in value):
+        return tuple(map(shown, value))
+    return value
+
+
+def clean_up(scope: Scope) -> None:
+    stored, scope.stored = scope.stored, {}
+    for (_, name), holder in stored.items():
+        if name is None:
+            _clean_items(holder)
+        elif (value := getattr(holder, name, None)) is not (cleaned := shown(value)):
+            (type.__setattr__ if isinstance(holder, type) else object.__setattr__)(holder, name, cleaned)
+        else:
+            _clean_items(value)
+
+
+def _clean_items(holder: Any) -> None:
+    if isinstance(holder, list | dict):
+        for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+            if (cleaned := shown(value)) is not value:
+                holder[key] = cleaned

@@ -1,0 +1,149 @@
+"""The state of one recording, which the recordings nested in it share."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from diface import NoRuleError, ResourceError
+from diface.protocol import explain
+from diface_tape.graph import INPUT, Node, Shape, Term, Unavailable, ancestors, force, new_input, next_serial
+from diface_tape.primitives import elementwise as ew
+from diface_tape.primitives.layout import GUARD
+from diface_tape.primitives.reductions import all_true
+
+MAX_LENGTH = 10_000_000
+
+_current: ContextVar["Scope | None"] = ContextVar("diface_scope", default=None)
+current_scope = _current.get
+
+
+class Scope:
+    def __init__(self, max_length: int) -> None:
+        self.max_length = max_length
+        self.first_serial = next_serial()
+        self.is_open = True
+        self.length = 0
+        self.depth = 0
+        """How many of the user's functions are running. Their operations are evaluated at once."""
+        self.abstract = False
+        """Some input has no value, so that nothing can be evaluated at once."""
+        self.calls_jax = False
+        """JAX functions are recorded one by one, rather than reported as foreign code."""
+        self.inputs: list[Node] = []
+        self.guards: list[Node] = []
+        self.tracers: dict[int, tuple[Any, Node]] = {}
+        """JAX tracers that f captured, with the inputs that stand for them."""
+        self.constants: dict[int, np.ndarray] = {}
+        self.adopted: dict[int, Any] = {}
+        self.stored: dict[Any, Any] = {}
+        self.refusal: BaseException | None = None
+        """The first thing that could not be followed. It stands even if f catches the error."""
+
+    def add_input(self, shape: Shape, dtype: Any, value: Any, active: bool = False) -> Node:
+        node = new_input(shape, dtype, value, active and dtype.kind in "fc", scope=self)
+        self.inputs.append(node)
+        self.abstract = self.abstract or value is None
+        return node
+
+    def note(self, node: Node) -> None:
+        """Count one of f's operations, and evaluate it, so that NumPy's errors arise where f expects them."""
+        self.length += 1
+        if self.length > self.max_length:
+            raise self.refuse(
+                ResourceError(
+                    explain(
+                        f"The tape has grown past {self.max_length:,} operations.",
+                        "Vectorise the loop, or raise the limit with diface.Tape(max_length=...).",
+                    )
+                )
+            )
+        if node.value is None and not self.abstract:
+            try:
+                force(node)
+            except Exception:
+                self.pin_inputs()
+                raise
+
+    def pin_inputs(self) -> None:
+        """f may catch an error and go another way, which is then known to be right for these inputs only."""
+        for node in self.inputs:
+            pin(node)
+
+    def refuse(self, error: Any) -> Any:
+        self.refusal = self.refusal or error
+        return error
+
+
+@contextlib.contextmanager
+def using(scope: Scope | None) -> Iterator[None]:
+    token = _current.set(scope)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+@contextlib.contextmanager
+def open_scope(max_length: int = MAX_LENGTH) -> Iterator[Scope]:
+    scope = Scope(max_length)
+    token = _current.set(scope)
+    try:
+        with np.errstate(all="ignore"):
+            yield scope
+    finally:
+        _current.reset(token)
+        # Inputs refer to their scope, so this breaks the cycles.
+        scope.__init__(max_length)  # type: ignore[misc]
+        scope.is_open = False
+
+
+def scope_of(term: Term) -> Scope | None:
+    """The open recording that a term belongs to, also when f has handed it to another thread."""
+    scope = _current.get()
+    if type(term) is not Node or scope is not None:
+        return scope if type(term) is Node else None
+    owners = (node.params.get("scope") for node in ancestors([term]) if node.op is INPUT)
+    return next((owner for owner in owners if owner is not None and owner.is_open), None)
+
+
+def no_rule(cause: str, way_out: str) -> NoRuleError:
+    """The error to raise for something that cannot be followed."""
+    error, scope = NoRuleError(explain(cause, way_out)), _current.get()
+    return error if scope is None else scope.refuse(error)
+
+
+def value_of(term: Term) -> Any:
+    """A term's value, with no guard: for display, or for a decision that is guarded afterwards."""
+    try:
+        return force(term)
+    except Unavailable:
+        raise no_rule(
+            "f takes a branch, an index or a mask from a value, which jax.jit and jax.vmap do not provide.",
+            "Use np.where instead, or call diface outside the JAX transformation.",
+        ) from None
+
+
+def guard(condition: Term, optional: bool = False) -> None:
+    """Keep the tape for inputs at which all of ``condition`` is true.
+
+    An ``optional`` guard only says that f would raise otherwise. It is left out where it cannot be read.
+    """
+    scope = scope_of(condition)
+    if scope is not None:
+        scope.guards.append(GUARD(all_true(condition), **({"optional": True} if optional else {})))
+
+
+def pin(term: Term) -> Any:
+    """A term's value as a constant, guarded. The caller knows that no derivative is lost."""
+    value = value_of(term)
+    if type(term) is Node:
+        if value.dtype == bool and not value.shape:
+            guard(term if value else ew.logical_not(term))
+        elif value.dtype.kind in "fc" and np.isnan(value).any():
+            guard(ew.where(np.isnan(value), ew.isnan(term), ew.equal(term, value)))
+        else:
+            guard(ew.equal(term, value))
+    return value

@@ -1,0 +1,52 @@
+"""Matrix and tensor products."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from diface_tape.primitives.layout import permute, reshape
+from diface_tape.primitives.products import matmul
+from diface_tape.record.rules import covers
+from diface_tape.record.values import term, wrap
+from diface_tape.surface.ufuncs import composes, store
+
+
+@composes(np.matmul)
+def _matmul(x1: Any, x2: Any) -> Any:
+    a, b = term(x1), term(x2)
+    if not a.shape or not b.shape or a.shape[-1] != b.shape[-min(2, len(b.shape))]:
+        raise ValueError(
+            f"matmul: operands of shapes {a.shape} and {b.shape} have a mismatch in their core dimension"
+        )
+    row, column = len(a.shape) == 1, len(b.shape) == 1
+    product = matmul(reshape(a, (1, *a.shape)) if row else a, reshape(b, (*b.shape, 1)) if column else b)
+    *stack, m, n = product.shape
+    return wrap(reshape(product, (*stack, *([] if row else [m]), *([] if column else [n]))))
+
+
+@covers(np.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    x, y = term(a), term(b)
+    left, right = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else axes
+    left, right = normalize_axis_tuple(left, len(x.shape)), normalize_axis_tuple(right, len(y.shape))
+    if [x.shape[i] for i in left] != [y.shape[i] for i in right]:
+        raise ValueError(f"shapes {x.shape} and {y.shape} not aligned: shape-mismatch for sum")
+    rows, columns = (
+        [i for i in range(len(z.shape)) if i not in summed] for z, summed in ((x, left), (y, right))
+    )
+    row_shape, column_shape = [x.shape[i] for i in rows], [y.shape[i] for i in columns]
+    k = math.prod(x.shape[i] for i in left)
+    product = matmul(
+        reshape(permute(x, (*rows, *left)), (math.prod(row_shape), k)),
+        reshape(permute(y, (*right, *columns)), (k, math.prod(column_shape))),
+    )
+    return wrap(reshape(product, (*row_shape, *column_shape)))
+
+
+@covers(np.dot)
+def _dot(a: Any, b: Any, out: Any = None) -> Any:
+    if np.ndim(a) == 0 or np.ndim(b) == 0:
+        return store(np.multiply(wrap(term(a)), wrap(term(b))), out)
+    return store(tensordot(a, b, (-1, -min(2, np.ndim(b)))), out)

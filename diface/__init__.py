@@ -1,0 +1,127 @@
+"""Derivatives of the function you already have, on any of several backends."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from diface._core import registry as _registry
+from diface._core.linearize import linearize
+from diface._core.operators import (
+    derivative,
+    gradient,
+    hessian,
+    hvp,
+    jacobian,
+    pullback,
+    pushforward,
+    second_derivative,
+    value_and_derivative,
+    value_and_gradient,
+    value_and_jacobian,
+    value_and_pullback,
+    value_and_pushforward,
+    value_derivative_and_second_derivative,
+    value_gradient_and_hessian,
+    value_gradient_and_hvp,
+)
+from diface._core.registry import register_backend
+from diface._core.second_order import SecondOrder
+from diface._errors import (
+    AccuracyWarning,
+    BackendUnavailableError,
+    ConvergenceError,
+    DifaceError,
+    NoRuleError,
+    PerformanceWarning,
+    PreparationError,
+    ResourceError,
+    ShapeError,
+    UnsupportedTypeError,
+)
+from diface._prepare.operators import (
+    prepare_derivative,
+    prepare_gradient,
+    prepare_hessian,
+    prepare_hvp,
+    prepare_jacobian,
+    prepare_pullback,
+    prepare_pushforward,
+    prepare_second_derivative,
+)
+from diface._prepare.prepared import Prepared
+from diface._values.containers import register_type
+from diface.protocol import Backend
+
+if TYPE_CHECKING:
+    from diface_finite_diff import FiniteDiff
+    from diface_jax import JAX
+    from diface_tape import Tape
+    from diface_torch import Torch
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "JAX",
+    "AccuracyWarning",
+    "Backend",
+    "BackendUnavailableError",
+    "ConvergenceError",
+    "DifaceError",
+    "FiniteDiff",
+    "NoRuleError",
+    "PerformanceWarning",
+    "PreparationError",
+    "Prepared",
+    "ResourceError",
+    "SecondOrder",
+    "ShapeError",
+    "Tape",
+    "Torch",
+    "UnsupportedTypeError",
+    "derivative",
+    "gradient",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "linearize",
+    "prepare_derivative",
+    "prepare_gradient",
+    "prepare_hessian",
+    "prepare_hvp",
+    "prepare_jacobian",
+    "prepare_pullback",
+    "prepare_pushforward",
+    "prepare_second_derivative",
+    "pullback",
+    "pushforward",
+    "register_backend",
+    "register_type",
+    "second_derivative",
+    "value_and_derivative",
+    "value_and_gradient",
+    "value_and_jacobian",
+    "value_and_pullback",
+    "value_and_pushforward",
+    "value_derivative_and_second_derivative",
+    "value_gradient_and_hessian",
+    "value_gradient_and_hvp",
+]
+
+
+_LATER = {
+    **dict.fromkeys(["tie", "Transposed", "ravel"], "diface._values.public"),
+    **dict.fromkeys(["Sparse", "jacobian_sparsity", "hessian_sparsity", "plot_sparsity"], "diface._sparse"),
+    **dict.fromkeys(["custom_rule", "differentiate_with"], "diface._rules"),
+    **dict.fromkeys(["root", "fixed_point", "argmin"], "diface._implicit"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Load a backend or a submodule on first use, so that importing diface stays light."""
+    if name in ("scipy", "testing"):
+        return importlib.import_module(f"diface.{name}")
+    if name in _LATER:
+        return getattr(importlib.import_module(_LATER[name]), name)
+    for backend, (_, class_name) in _registry.BUILT_IN.items():
+        if name == class_name:
+            return _registry.built_in_class(backend)
+    raise AttributeError(f"module 'diface' has no attribute {name!r}")

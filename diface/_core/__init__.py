@@ -1,0 +1,1 @@
+"""The path of a call: arguments -> leaves -> kernel -> backend -> leaves -> result."""

@@ -1,0 +1,180 @@
+"""One call of an operator: the user's arguments as flat arrays, and f as a function of those."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from diface._core.operator import Operator
+from diface._errors import DifaceError, OptionError, ShapeError, UnsupportedTypeError
+from diface._values.containers import SEQUENCES
+from diface._values.flatten import Flattener, Role
+from diface._values.structure import Branch, Leaf, Same, Structure, active_leaves, describe, present
+from diface.protocol import Arrays, Value, adapter, is_complex
+
+ArgNums: TypeAlias = int | tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for, apart from the arguments and the backend."""
+
+    operator: Operator
+    f: Callable[..., Any]
+    argnums: ArgNums
+    has_aux: bool
+
+
+class Call:
+    """The arguments of a request, taken apart."""
+
+    def __init__(self, request: Request, args: tuple[Any, ...]) -> None:
+        if not callable(request.f):
+            raise UnsupportedTypeError(f"f must be callable, not a {type(request.f).__name__}.")
+        self.request = request
+        self.positions = _positions(request.argnums, len(args))
+        flattener = Flattener()
+        self.structures = tuple(
+            [
+                flattener.add(arg, Role.VARIABLE if i in self.positions else Role.DATA, f"args[{i}]")
+                for i, arg in enumerate(args)
+            ]
+        )
+        self.objects = flattener.objects
+        self.n_active = len(flattener.active)
+        self.arrays: Arrays = flattener.active + flattener.passive
+        if isinstance(request.argnums, tuple | list):
+            self.x: Structure = Branch(
+                SEQUENCES, Same(tuple), tuple(self.structures[i] for i in self.positions)
+            )
+            self.arrays[: self.n_active] = self._reorder(
+                flattener.active, sorted(self.positions), self.positions
+            )
+        else:
+            self.x = self.structures[self.positions[0]]
+        self.x_leaves = active_leaves(self.x)
+        self._check()
+
+    def _reorder(self, active: Arrays, source: list[int], target: list[int]) -> Arrays:
+        remaining = iter(active)
+        groups = {i: [next(remaining) for _ in active_leaves(self.structures[i])] for i in source}
+        return [array for i in target for array in groups[i]]
+
+    def _check(self) -> None:
+        operator = self.request.operator
+        for i in self.positions:
+            structure = self.structures[i]
+            if len(self.positions) > 1 or not self.n_active:
+                if not active_leaves(structure):
+                    raise UnsupportedTypeError(
+                        f"There is nothing to differentiate in args[{i}], {describe(structure)}. Pass "
+                        "floating-point values, or choose another argument with argnums=."
+                    )
+            if operator.scalar_x and not (isinstance(structure, Leaf) and structure.spec.shape == ()):
+                instead = "hessian" if operator.stages else "jacobian or gradient"
+                raise ShapeError(
+                    f"{operator.name} needs a scalar x, but args[{i}] is {describe(structure)}. Use {instead}."
+                )
+
+    def asking(self, operator: Operator) -> "Call":
+        """The same arguments, for another operator."""
+        other = copy.copy(self)
+        other.request = replace(self.request, operator=operator)
+        return other
+
+    def arguments(self, arrays: Arrays, vectors: bool) -> list[Any]:
+        """f's arguments, around other arrays."""
+        xs = arrays[: self.n_active]
+        if len(self.positions) > 1:
+            xs = self._reorder(xs, self.positions, sorted(self.positions))
+        active, passive = iter(xs), iter(arrays[self.n_active :])
+        return [present(structure, active, passive, vectors) for structure in self.structures]
+
+
+def _positions(argnums: ArgNums, count: int) -> list[int]:
+    numbers = list(argnums) if isinstance(argnums, tuple | list) else [argnums]
+    for number in numbers:
+        if not isinstance(number, int | np.integer):
+            raise OptionError(f"argnums must be an int or a tuple of ints, not {argnums!r}.")
+        if not -count <= number < count:
+            raise OptionError(
+                f"argnums={argnums!r} names an argument that was not given: f got {count}. "
+                "Pass f's arguments by position, after f."
+            )
+    positions = [int(number) % count for number in numbers]
+    if not positions or len(set(positions)) < len(positions):
+        raise OptionError(f"argnums={argnums!r} must name one or more arguments, each once.")
+    return positions
+
+
+class Output(NamedTuple):
+    """The structure of what f returned."""
+
+    y: Structure
+    aux: Structure | None
+    n_active: int
+    n_passive: int
+
+
+class FlatFunction:
+    """The user's f as a backend sees it. Its first call leaves the structure of the result in ``output``."""
+
+    output: Output
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._vectors = False
+
+    def __call__(self, arrays: Arrays) -> Value:
+        request = self._call.request
+        result = self._evaluate(arrays)
+        if request.has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+            raise ShapeError(
+                f"With has_aux=True, f must return a pair (y, aux), not {type(result).__name__}."
+            )
+        flattener = Flattener()
+        y = flattener.add(result[0] if request.has_aux else result, Role.OUTPUT, "f(...)")
+        aux = flattener.add(result[1], Role.AUX, "aux") if request.has_aux else None
+        if not hasattr(self, "output"):
+            _check_output(request, y, len(flattener.active))
+            self.output = Output(y, aux, len(flattener.active), len(flattener.passive))
+        return _as_arrays(flattener.active), _as_arrays(flattener.passive)
+
+    def _evaluate(self, arrays: Arrays) -> Any:
+        call, adapt = self._call, adapter.get()
+        f = call.request.f if adapt is None else adapt(call.request.f)
+        try:
+            return f(*call.arguments(arrays, self._vectors))
+        except (TypeError, AttributeError, ValueError) as error:
+            if self._vectors or isinstance(error, DifaceError) or not any(x.sequence for x in call.x_leaves):
+                raise
+        # As with SciPy's optimisers, f may expect an array where its caller wrote a list.
+        result = f(*call.arguments(arrays, vectors=True))
+        self._vectors = True
+        return result
+
+
+def _as_arrays(leaves: Arrays) -> Arrays:
+    return [np.asarray(leaf) if type(leaf) in (float, complex, int, bool) else leaf for leaf in leaves]
+
+
+def _check_output(request: Request, y: Structure, n_active: int) -> None:
+    name = request.operator.name
+    if not n_active:
+        raise UnsupportedTypeError(f"f returned {describe(y)}, which holds no numbers to differentiate.")
+    if not request.operator.scalar_y:
+        return
+    if not isinstance(y, Leaf) or y.spec.shape:
+        what = f"an array of shape {y.spec.shape}" if isinstance(y, Leaf) else describe(y)
+        aux = "" if isinstance(y, Leaf) or request.has_aux else " If it returns (y, aux), pass has_aux=True."
+        raise ShapeError(
+            f"{name} needs f to return a real scalar, but it returned {what}. Use jacobian, or reduce the "
+            f"result to one number.{aux}"
+        )
+    if is_complex(y.spec):
+        raise ShapeError(
+            f"{name} needs f to return a real scalar, but it returned a complex one. Use jacobian or "
+            "pullback, or return its real part or its modulus."
+        )

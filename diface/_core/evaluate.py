@@ -1,0 +1,87 @@
+"""Choosing the backend for a call, and running the call once."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from diface._core.call import Call, FlatFunction, Request
+from diface._core.plan import Combination, Plan, SeedReader, make_plan
+from diface._core.registry import BackendLike, load
+from diface._values.flatten import Role, flatten
+from diface._values.seeds import match_seed
+from diface._values.structure import rebuild
+from diface.protocol import Arrays, Backend, ForeignCode, adapter, is_tracer, library_of
+
+T = TypeVar("T")
+
+
+def with_backend(backend: BackendLike, arrays: Arrays, attempt: Callable[[Backend, bool], T]) -> T:
+    """Return ``attempt(backend, native_only)``, with each ``"auto"`` replaced by what suits f.
+
+    Arrays do not show which library f is written with, so the tape is tried first for NumPy arguments,
+    and gives way when f turns out to be another library's code.
+    """
+    guesses = []
+
+    def resolve(part: Any, auto: str | None = None) -> Backend:
+        if isinstance(part, Combination):
+            return part.choose(lambda inner: resolve(inner, auto))
+        if isinstance(part, str) and part == "auto":
+            guesses.append(auto or _suited_to(arrays))
+            return load(guesses[-1])
+        return load(part)
+
+    first = resolve(backend)
+    if "tape" not in guesses or adapter.get() is not None:
+        return attempt(first, False)
+    try:
+        return attempt(first, True)
+    except ForeignCode as foreign:
+        library = foreign.library
+    return attempt(resolve(backend, library), False)
+
+
+def _suited_to(arrays: Arrays) -> str:
+    libraries = {library_of(array) for array in arrays}
+    if "torch" in libraries:
+        return "torch"
+    if "traced" in libraries and not any(map(is_tracer, arrays)):
+        return "tape"
+    return "jax" if "jax" in libraries else "tape"
+
+
+def run(call: Call, backend: BackendLike, seed: Any = None) -> tuple[Plan, Arrays]:
+    """Return the plan that was used, and all its flat results."""
+    seeds, read_seeds = _read_seed(call, seed)
+    arrays = call.arrays + seeds
+
+    def attempt(chosen: Backend, native_only: bool) -> tuple[Plan, Arrays]:
+        plan = make_plan(call, chosen, read_seeds)
+        plan.task.native_only = native_only
+        return plan, plan.backend.run(plan.task, arrays)
+
+    return with_backend(backend, arrays, attempt)
+
+
+def _read_seed(call: Call, seed: Any) -> tuple[Arrays, SeedReader | None]:
+    name = call.request.operator.seed
+    if name != "cotangent":
+        return ([] if name is None else match_seed(call.x, seed, name)), None
+    # A cotangent has y's structure, which is known only once f has run.
+    _, leaves, structure = flatten(seed, Role.DATA, name)
+
+    def read(backend: Backend, function: FlatFunction, arrays: Arrays) -> Arrays:
+        cotangent = rebuild(structure, iter(()), iter(arrays))
+        return match_seed(function.output.y, cotangent, "cotangent", backend.namespace(arrays))
+
+    return leaves, read
+
+
+def finish(plan: Plan, arrays: Arrays, with_value: bool) -> Any:
+    results = plan.results(fresh=False)
+    return results.assemble([arrays[i] for i in results.wanted(with_value)], with_value)
+
+
+def evaluate(
+    request: Request, args: tuple[Any, ...], backend: BackendLike, seed: Any, with_value: bool
+) -> Any:
+    return finish(*run(Call(request, args), backend, seed), with_value)

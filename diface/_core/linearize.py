@@ -1,0 +1,124 @@
+"""A function's derivative at one point, as a pair of linear maps."""
+
+import copy
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from diface._core.call import ArgNums, Call, FlatFunction, Request
+from diface._core.evaluate import with_backend
+from diface._core.kernels import Outcome, Seeds
+from diface._core.operator import VALUE
+from diface._core.plan import Combination, make_task
+from diface._core.products import both_products, cast, size
+from diface._core.registry import BackendLike
+from diface._core.results import Results
+from diface._values.seeds import match_seed
+from diface._values.structure import active_leaves
+from diface.protocol import Arrays, Backend, Function, Task, is_complex, library_of, to_numpy
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
+
+
+class Linearization:
+    """What `linearize` returns.
+
+    Attributes
+    ----------
+    value
+        f at the point.
+    """
+
+    def __init__(self, call: Call, backend: BackendLike) -> None:
+        self._call = call
+        # The maps may read the point long after the caller has moved on and overwritten it.
+        self._arrays = [_snapshot(array) for array in call.arrays]
+        self.value = with_backend(backend, call.arrays, self._linearize)
+
+    def _linearize(self, backend: Backend, native_only: bool) -> Any:
+        def kernel(backend: Backend, f: Function, xs: Arrays, seeds: Seeds) -> Outcome:
+            value, push, pull = both_products(backend, f, xs)
+            self._maps = {"forward": (push, xs, value[0]), "reverse": (pull, value[0], xs)}
+            return value, [], "both"
+
+        self._backend = backend.first_order() if isinstance(backend, Combination) else backend
+        function = FlatFunction(self._call)
+        task = make_task(kernel, self._backend, function, self._call, None)
+        task.native_only = native_only
+        arrays = self._backend.run(task, self._arrays)
+        self._y, self._results = function.output.y, Results(self._call, function.output, fresh=False)
+        return self._results.assemble(arrays, with_value=True)[0]
+
+    def _apply(self, mode: str, seeds: Arrays) -> Arrays:
+        linear_map, domain, codomain = self._maps[mode]
+        n_active = self._call.n_active
+
+        def kernel(_: None, arrays: Arrays) -> Arrays:
+            xp = self._backend.namespace(domain)
+            images = linear_map([cast(xp, seed, like.dtype) for seed, like in zip(arrays[n_active:], domain)])
+            return [cast(xp, image, like.dtype) for image, like in zip(images, codomain)]
+
+        return self._backend.run(Task(None, kernel, n_active, n_active), self._arrays[:n_active] + seeds)
+
+    def pushforward(self, v: Any) -> Any:
+        """Return the Jacobian times ``v``, which is shaped like x, in the type of y."""
+        seeds = match_seed(self._call.x, v, "tangent")
+        return self._results.derivative("y", iter(self._apply("forward", seeds)))
+
+    def pullback(self, w: Any) -> Any:
+        """Return the Jacobian's adjoint times ``w``, which is shaped like y, in the type of x."""
+        seeds = match_seed(self._y, w, "cotangent")
+        return self._results.derivative("x", iter(self._apply("reverse", seeds)))
+
+    @property
+    def operator(self) -> "LinearOperator":
+        """The Jacobian as a SciPy operator of shape ``(y.size, x.size)``, on vectors as from `ravel`."""
+        from scipy.sparse.linalg import LinearOperator
+
+        xs = [leaf.spec for leaf in self._call.x_leaves]
+        ys = [leaf.spec for leaf in active_leaves(self._y)]
+        dtypes = [np.dtype(str(spec.dtype).removeprefix("torch.")) for spec in xs + ys]
+        return LinearOperator(
+            (sum(map(size, ys)), sum(map(size, xs))),
+            matvec=lambda v: self._on_vector("forward", v, xs, any(map(is_complex, xs))),
+            rmatvec=lambda w: self._on_vector("reverse", w, ys, any(map(is_complex, xs))),
+            dtype=np.result_type(*dtypes),
+        )
+
+    def _on_vector(self, mode: str, vector: np.ndarray, domain: list[Any], complex_x: bool) -> np.ndarray:
+        def product(vector: np.ndarray) -> np.ndarray:
+            pieces = np.split(np.ravel(vector), np.cumsum([size(spec) for spec in domain])[:-1])
+            seeds = [
+                (p if is_complex(spec) else p.real).reshape(spec.shape) for p, spec in zip(pieces, domain)
+            ]
+            return np.concatenate([to_numpy(image).ravel() for image in self._apply(mode, seeds)])
+
+        # At a real x the maps are linear over the reals only, while SciPy expects a complex matrix.
+        if not complex_x and (np.iscomplexobj(vector) or any(map(is_complex, domain))):
+            return product(vector) + 1j * product(-1j * vector)
+        return product(vector)
+
+
+def _snapshot(array: Any) -> Any:
+    library = library_of(array)
+    return array.clone() if library == "torch" else array if library == "jax" else copy.copy(array)
+
+
+def linearize(
+    f: Callable[..., Any], *args: Any, backend: BackendLike = "auto", argnums: ArgNums = 0
+) -> Linearization:
+    """Prepare the derivative of ``f`` at one point, for many products with it.
+
+    Parameters
+    ----------
+    f, *args, backend, argnums
+        As for `jacobian`.
+
+    Returns
+    -------
+    Linearization
+        With ``.value``, ``.pushforward(v)``, ``.pullback(w)`` and ``.operator``.
+    """
+    return Linearization(Call(Request(VALUE, f, argnums, False), args), backend)

@@ -1,0 +1,70 @@
+"""From a call and a backend to a task, and from the task's results to what the user gets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from diface._core.call import Call, FlatFunction
+from diface._core.kernels import Kernel, Seeds
+from diface._core.results import Results
+from diface.protocol import Arrays, Backend, Function, Task
+
+
+@dataclass
+class Plan:
+    backend: Backend
+    """The backend that runs the task."""
+    task: Task
+    call: Call
+    function: FlatFunction
+    holds_at: Callable[[Arrays], bool] | None = None
+    """Whether what the plan assumes is still true for other arrays, where it assumes anything."""
+
+    def results(self, fresh: bool) -> Results:
+        """How to read the task's results. Known once the task has been run or compiled."""
+        return Results(self.call, self.function.output, fresh)
+
+
+class Combination(Backend):
+    """A backend made of others. It computes nothing itself, and only plans."""
+
+    def choose(self, resolve: Callable[[Any], Backend]) -> "Combination":
+        """The same combination, with ``resolve`` applied to each of its parts."""
+        raise NotImplementedError
+
+    def plan(self, call: Call, read_seeds: "SeedReader | None") -> Plan:
+        raise NotImplementedError
+
+    def first_order(self) -> Backend:
+        """The plain backend that gives its pushforwards and pullbacks."""
+        raise NotImplementedError
+
+
+SeedReader = Callable[[Backend, FlatFunction, Arrays], Arrays]
+"""Turns the arrays after a task's inputs into seeds, once f has run."""
+
+
+def make_plan(call: Call, backend: Backend, read_seeds: SeedReader | None = None) -> Plan:
+    if isinstance(backend, Combination):
+        return backend.plan(call, read_seeds)
+    function = FlatFunction(call)
+    read = None if read_seeds is None else lambda arrays: read_seeds(backend, function, arrays)
+    return Plan(
+        backend, make_task(call.request.operator.kernel, backend, function, call, read), call, function
+    )
+
+
+def make_task(kernel: Kernel, backend: Backend, function: Function, call: Call, read: Seeds | None) -> Task:
+    """Bind a kernel to a backend. Its flat results are f's passive and active outputs, then its own."""
+    n_active, n_inputs = call.n_active, len(call.arrays)
+    notes: dict[str, Any] = {"backend": backend.name}
+
+    def flat_kernel(f: Function, arrays: Arrays) -> Arrays:
+        data, extra = arrays[n_active:n_inputs], arrays[n_inputs:]
+        seeds = (lambda like: extra) if read is None else lambda like: read(extra)
+        (ys, aux), derivative, notes["mode"] = kernel(
+            backend, lambda xs: f(xs + data), arrays[:n_active], seeds
+        )
+        return aux + ys + derivative
+
+    return Task(function, flat_kernel, n_active, n_inputs, notes=notes)

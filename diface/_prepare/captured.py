@@ -1,0 +1,224 @@
+"""Finding what a function captures: everything that its code can reach by name."""
+
+import collections
+import functools
+import sys
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from diface._prepare.watch import MISSING, Watch
+from diface._values.containers import attributes
+from diface._values.leaves import is_live
+from diface.protocol import is_library_file, library_of
+
+DEPTH = 16
+"""How many references away from f a value is still watched."""
+
+# The globals and classes of these packages are taken to be constant; their instances are not.
+_TRUSTED = sys.stdlib_module_names | {
+    *("numpy", "scipy", "pandas", "jax", "jaxlib", "equinox", "optax", "torch", "numba", "matplotlib"),
+    *("diface", "diface_finite_diff", "diface_jax", "diface_tape", "diface_torch", "pytest", "_pytest"),
+}
+_IRRELEVANT = {"logging", "threading", "concurrent", "multiprocessing", "_io", "typing", "tqdm", "unittest"}
+# Code that uses one of these can read attributes that it never names.
+_REFLECTIVE = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "globals", "eval", "tree"}
+_REFLECTIVE |= {"tree_map", "tree_leaves", "tree_flatten", "ravel_pytree"}
+_PLAIN_BASES = ("object", "ABC", "Generic", "Protocol")
+_ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, np.ufunc)
+
+
+def watch_captured(f: Any, objects: Iterable[Any]) -> Watch:
+    """Watch f, and the objects among its arguments that are neither arrays nor containers."""
+    walker = _Walker()
+    walker.queue.extend([(f, "f", 0), *((obj, "an argument", 0) for obj in objects)])
+    walker.run()
+    return walker.watch
+
+
+def _package(module_name: Any) -> str:
+    return str(module_name).partition(".")[0]
+
+
+def _is_trusted(module_name: Any) -> bool:
+    """A user's module may share its name with one of the standard library's, so its file decides."""
+    package = _package(module_name)
+    if package in sys.stdlib_module_names:
+        file = getattr(sys.modules.get(package), "__file__", None)
+        return file is None or is_library_file(file)
+    return package in _TRUSTED
+
+
+class _Walker:
+    def __init__(self) -> None:
+        self.watch = Watch()
+        self.queue: collections.deque[tuple[Any, str, int]] = collections.deque()
+        self._seen: dict[int, Any] = {}
+        self._mentioned: set[str] = set()
+        self._waiting: dict[str, list[Callable[[], None]]] = collections.defaultdict(list)
+        self._reflective = False
+
+    def run(self) -> None:
+        while self.queue:
+            obj, label, depth = self.queue.popleft()
+            if (
+                depth <= DEPTH
+                and obj is not MISSING
+                and not isinstance(obj, _ATOMS)
+                and id(obj) not in self._seen
+            ):
+                self._seen[id(obj)] = obj
+                self._visit(obj, label, depth + 1)
+
+    def _visit(self, obj: Any, label: str, depth: int) -> None:
+        if is_live(obj):
+            self.watch.sees_live_values = True
+        elif isinstance(obj, np.ndarray):
+            self._array(obj, label, depth)
+        elif library_of(obj) == "torch":
+            self.watch.summary(label, lambda: obj.numpy(force=True).tobytes())
+        elif isinstance(obj, types.FunctionType):
+            self._function(obj, depth)
+        elif isinstance(obj, types.MethodType):
+            self._follow(depth, (obj.__func__, label), (obj.__self__, "self"))
+        elif isinstance(obj, types.BuiltinMethodType):
+            self._follow(depth, (obj.__self__, label))
+        elif isinstance(obj, staticmethod | classmethod):
+            self._follow(depth, (obj.__func__, label))
+        elif isinstance(obj, property):
+            self._follow(depth, (obj.fget, label))
+        elif isinstance(obj, types.ModuleType):
+            if not _is_trusted(obj.__name__):
+                self._namespace(vars(obj), list(vars(obj)), obj.__name__, depth)
+        elif isinstance(obj, type):
+            self._class(obj, depth)
+        elif library_of(obj) is None and _package(type(obj).__module__) not in _IRRELEVANT:
+            self._contents(obj, label, depth)
+            self._instance(obj, label, depth)
+
+    def _follow(self, depth: int, *labelled: tuple[Any, str]) -> None:
+        self.queue.extend((obj, label, depth) for obj, label in labelled)
+
+    def _array(self, array: np.ndarray, label: str, depth: int) -> None:
+        self.watch.array(label, array)
+        if array.dtype == object:
+            self._follow(depth, *((item, f"{label}[...]") for item in array.flat))
+        if isinstance(array, np.ma.MaskedArray):
+            self.watch.summary(label, lambda: np.ma.getmaskarray(array).tobytes())
+
+    def _contents(self, obj: Any, label: str, depth: int) -> None:
+        if isinstance(obj, dict | types.MappingProxyType):
+            self.watch.items(label, obj.keys())
+            self.watch.items(label, obj.values())
+            self._follow(
+                depth, *((v, f"{label}[{k!r:.30}]") for k, v in obj.items() if not isinstance(v, _ATOMS))
+            )
+        elif isinstance(obj, tuple | list | set | frozenset | collections.deque):
+            if not isinstance(obj, tuple | frozenset):
+                self.watch.items(label, obj)
+            self._follow(
+                depth, *((v, f"{label}[{i}]") for i, v in enumerate(obj) if not isinstance(v, _ATOMS))
+            )
+        elif isinstance(obj, functools.partial):
+            self._follow(
+                depth, (obj.func, label), (obj.args, "partial.args"), (obj.keywords, "partial.keywords")
+            )
+        elif type(obj).__name__ in ("array", "bytearray", "memoryview") and _is_trusted(type(obj).__module__):
+            self.watch.summary(label, lambda: bytes(obj))
+        elif type(obj).__name__ == "PyTreeDef":
+            self._follow(depth, (obj.node_data(), label))
+
+    def _function(self, function: types.FunctionType, depth: int) -> None:
+        code = function.__code__
+        trusted = _is_trusted(function.__globals__.get("__name__"))
+        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+            self._follow(depth, (self.watch.cell(name, cell), name))
+        if trusted:
+            return
+        label = f"a default of {function.__name__}"
+        if function.__defaults__:
+            self._follow(depth, (self.watch.attribute(label, function, "__defaults__"), label))
+        self._follow(depth, (function.__kwdefaults__, label))
+        self._namespace(vars(function), list(vars(function)), function.__name__, depth)
+        names, texts = _names_in(code)
+        for name in names:
+            if name in function.__globals__:
+                self._follow(depth, (self.watch.entry(name, function.__globals__, name), name))
+            elif name in sys.modules:
+                self._follow(depth, (sys.modules[name], name))
+        self._mention(names | texts)
+
+    def _class(self, kind: type, depth: int) -> None:
+        for base in kind.__mro__:
+            if base is not kind:
+                self._follow(depth, (base, base.__name__))
+            elif not _is_trusted(base.__module__):
+                self._namespace(vars(base), list(vars(base)), base.__name__, depth)
+
+    def _instance(self, obj: Any, label: str, depth: int) -> None:
+        kind = type(obj)
+        if hasattr(kind, "_captured"):
+            self._follow(depth, *((part, label) for part in obj._captured()))
+        elif _package(kind.__module__) == "pandas" and hasattr(obj, "axes"):
+            self.watch.summary(label, lambda: _table_summary(obj))
+        elif _is_trusted(kind.__module__) and callable(obj) and hasattr(obj, "__wrapped__"):
+            self._follow(depth, (obj.__wrapped__, label))
+        else:
+            self._follow(depth, (kind, kind.__name__))
+            # Library code, whose names are not collected, may read any attribute of its own instances.
+            every = any(_is_trusted(b.__module__) and b.__name__ not in _PLAIN_BASES for b in kind.__mro__)
+            own = getattr(obj, "__dict__", {})
+            for name in attributes(obj).keys() - own.keys():
+                self._on_mention(name, every, functools.partial(self._slot, obj, name, label, depth))
+            shadowing = [
+                name for base in kind.__mro__ if not _is_trusted(base.__module__) for name in vars(base)
+            ]
+            if hasattr(obj, "__dict__"):
+                names = [*own, *(name for name in shadowing if not name.startswith("__"))]
+                self._namespace(own, list(dict.fromkeys(names)), label, depth, every)
+
+    def _slot(self, obj: Any, name: str, label: str, depth: int) -> None:
+        self._follow(depth, (self.watch.attribute(f"{label}.{name}", obj, name), f"{label}.{name}"))
+
+    def _namespace(self, mapping: Any, names: list[Any], label: str, depth: int, every: bool = False) -> None:
+        def watch(name: str) -> None:
+            self._follow(depth, (self.watch.entry(f"{label}.{name}", mapping, name), f"{label}.{name}"))
+
+        for name in names:
+            # Python calls special methods without the code naming them.
+            special = str(name).startswith("__") and str(name).endswith("__")
+            if not special or isinstance(mapping.get(name), types.FunctionType | staticmethod):
+                self._on_mention(name, every or special, functools.partial(watch, name))
+
+    def _on_mention(self, name: str, now: bool, action: Callable[[], None]) -> None:
+        if now or self._reflective or name in self._mentioned:
+            action()
+        else:
+            self._waiting[name].append(action)
+
+    def _mention(self, names: set[str]) -> None:
+        self._mentioned |= names
+        self._reflective = self._reflective or not names.isdisjoint(_REFLECTIVE)
+        for name in list(self._waiting) if self._reflective else names:
+            for action in self._waiting.pop(name, ()):
+                action()
+
+
+def _names_in(code: types.CodeType) -> tuple[set[str], set[str]]:
+    """The global and attribute names that code uses, and its string constants."""
+    names, texts = set(code.co_names), set()
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            inner = _names_in(constant)
+            names |= inner[0]
+            texts |= inner[1]
+        elif isinstance(constant, str):
+            texts.add(constant)
+    return names, texts
+
+
+def _table_summary(table: Any) -> tuple[Any, ...]:
+    hashes = sys.modules["pandas"].util.hash_pandas_object(table).to_numpy()
+    return hashes.tobytes(), tuple(getattr(table, "columns", ()))

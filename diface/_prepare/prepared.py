@@ -1,0 +1,204 @@
+"""The prepared object: a bounded cache of variants, and the policy for adding to it."""
+
+import threading
+from typing import Any
+
+from diface._core.call import Call, Request
+from diface._core.evaluate import finish, run
+from diface._core.registry import BackendLike
+from diface._errors import PerformanceWarning, PreparationError
+from diface._prepare.info import Info
+from diface._prepare.shortcut import Shortcut, make_shortcut, no_shortcut
+from diface._prepare.signature import signature_difference, signature_of
+from diface._prepare.variant import Variant
+from diface._values.flatten import Role, flatten
+from diface._values.leaves import is_live
+from diface._values.structure import Structure
+from diface.protocol import Arrays, adapter, warn
+
+_MAX_VARIANTS = 16
+_EAGER_PREPARATIONS = 8
+"""So many preparations in a row may fail to pay off before further ones are rationed."""
+_PAYOFF = 50
+"""Calls that a preparation must serve to count as worthwhile."""
+_NO_SEED: Any = object()
+
+
+class Prepared:
+    """An operator with its one-time work done. The ``prepare_*`` functions make one.
+
+    It can be shared between threads, and pickled whenever f can.
+    """
+
+    def __init__(self, request: Request, args: tuple[Any, ...], backend: BackendLike, strict: bool) -> None:
+        self._set_up(request, backend, args if strict else None, strict)
+        call = Call(request, args)
+        if not _inside_a_transformation(call.arrays):
+            self._prepare(call, signature_of(call))
+
+    def _set_up(self, request: Request, backend: BackendLike, example: Any, strict: bool) -> None:
+        self._request, self._backend, self._strict = request, backend, strict
+        self._seed_name = request.operator.seed
+        self._lock = threading.RLock()
+        self._notes: dict[str, Any] = {"backend": getattr(backend, "name", backend)}
+        self._preparations, self._warned = 0, False
+        self.refresh()
+        if example is not None:
+            self._example = example, signature_of(Call(request, example), loose=True)
+
+    def __call__(self, *args: Any, tangent: Any = _NO_SEED, cotangent: Any = _NO_SEED) -> Any:
+        """Return what the operator returns."""
+        seed = (
+            None
+            if tangent is cotangent is _NO_SEED and not self._seed_name
+            else self._seed(tangent, cotangent)
+        )
+        result = self._plain(args, seed)
+        return self._call(args, seed, False) if result is None else result
+
+    def with_value(self, *args: Any, tangent: Any = _NO_SEED, cotangent: Any = _NO_SEED) -> Any:
+        """Return what the operator's value variant returns."""
+        seed = self._seed(tangent, cotangent)
+        return self._with_value(args, seed) or self._call(args, seed, True)
+
+    @property
+    def info(self) -> Info:
+        """What was chosen: the backend, mode, executor, colours and number of preparations."""
+        return Info.from_notes(self._request.operator.name, self._notes, self._preparations)
+
+    def refresh(self) -> None:
+        """Forget what was prepared. The next call prepares again."""
+        with self._lock:
+            self._variants: tuple[Variant, ...] = ()
+            self._example: Any = None
+            self._plain: Shortcut = no_shortcut
+            self._with_value: Shortcut = no_shortcut
+            self._shortcuts: dict[Any, Shortcut] = {}
+            self._hits, self._misses, self._streak = [0], 0, 0
+
+    def __repr__(self) -> str:
+        f = self._request.f
+        return (
+            f"<prepared {self._request.operator.name} of {getattr(f, '__name__', f)} on {self.info.backend}>"
+        )
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._request, self._backend, self._example and self._example[0], self._strict
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._set_up(*state)
+
+    def _captured(self) -> tuple[Any, ...]:
+        return (self._request.f,)
+
+    def _seed(self, tangent: Any, cotangent: Any) -> Any:
+        given = {"tangent": tangent, "cotangent": cotangent, None: None}
+        seed = given.pop(self._seed_name)
+        if seed is _NO_SEED or any(name and other is not _NO_SEED for name, other in given.items()):
+            takes = f"the keyword {self._seed_name}=" if self._seed_name else "no keywords"
+            raise TypeError(f"A prepared {self._request.operator.name} takes f's arguments and {takes}.")
+        return seed
+
+    def _call(self, args: tuple[Any, ...], seed: Any, with_value: bool) -> Any:
+        call = Call(self._request, args)
+        if _inside_a_transformation(
+            call.arrays + ([] if seed is None else flatten(seed, Role.DATA, "seed")[1])
+        ):
+            return self._unprepared(call, seed, with_value)
+        signature = signature_of(call)
+        # While f branches anew at every call, trying each old branch would only add to the cost.
+        candidates = [v for v in self._variants if v.signature == signature]
+        reason = None
+        for variant in candidates[: 2 if self._streak > _EAGER_PREPARATIONS else None]:
+            if not variant.is_compiled:
+                return self._unprepared(call, seed, with_value)
+            if not variant.unchanged():
+                reason = f"{variant.watch.first_change()}, which f captures, has changed"
+                self._keep(without=variant)
+            elif (results := variant.execute(call, seed, with_value)) is not None:
+                self._hits[0] += 1
+                self._promote(variant, call, args, with_value)
+                return variant.results.assemble(results, with_value)
+            else:
+                reason = "f takes other branches, indices or masks than before"
+        self._check_strict(call, args)
+        fresh = self._after_miss(call, signature, reason or self._how_it_differs(signature))
+        if fresh and fresh.is_compiled and (results := fresh.execute(call, seed, with_value)) is not None:
+            return fresh.results.assemble(results, with_value)
+        return self._unprepared(call, seed, with_value)
+
+    def _unprepared(self, call: Call, seed: Any, with_value: bool) -> Any:
+        plan, results = run(call, self._backend, seed)
+        self._notes = {**plan.task.notes, **self._notes}
+        return finish(plan, results, with_value)
+
+    def _check_strict(self, call: Call, args: tuple[Any, ...]) -> None:
+        if not self._strict:
+            return
+        now = signature_of(call, loose=True)
+        self._example = self._example or (args, now)
+        if now != self._example[1]:
+            raise PreparationError(
+                f"This object was prepared with strict=True, and {signature_difference(self._example[1], now)}.\n"
+                "Prepare again for these arguments, or leave out strict=True."
+            )
+
+    def _how_it_differs(self, signature: tuple[Structure, ...]) -> str:
+        variants = self._variants
+        return (
+            signature_difference(variants[0].signature, signature)
+            if variants
+            else "what f captures has changed"
+        )
+
+    def _after_miss(self, call: Call, signature: Any, reason: str) -> Variant | None:
+        """Prepare again, unless that has not been paying off: then wait twice as long each time."""
+        with self._lock:
+            self._misses += 1
+            if self._hits[0] >= max(_PAYOFF, 4 * self._misses):
+                self._streak = 0
+            if self._streak >= _EAGER_PREPARATIONS:
+                self._plain = self._with_value = no_shortcut
+                if not self._warned:
+                    self._warned = True
+                    warn(
+                        f"This {self._request.operator.name} has prepared {self._preparations} times, now "
+                        f"because {reason}. It runs unprepared while that goes on. Pass what changes as an "
+                        "array argument, and use where() in place of branches.",
+                        PerformanceWarning,
+                    )
+                if self._misses < _PAYOFF << (self._streak - _EAGER_PREPARATIONS):
+                    return None
+            return self._prepare(call, signature)
+
+    def _prepare(self, call: Call, signature: Any) -> Variant | None:
+        variant = Variant(call, signature, self._backend)
+        if variant.is_compiled and variant.watch.sees_live_values:
+            return None
+        self._hits[0] = self._misses = 0
+        self._streak += variant.is_compiled
+        self._preparations += 1
+        self._notes = variant.plan.task.notes
+        self._keep(first=variant)
+        return variant
+
+    def _keep(self, first: Variant | None = None, without: Variant | None = None) -> None:
+        with self._lock:
+            others = [v for v in self._variants if v is not first and v is not without]
+            self._variants = (*([first] if first else []), *others)[:_MAX_VARIANTS]
+            self._shortcuts = {key: s for key, s in self._shortcuts.items() if key[0] in self._variants}
+            self._plain = self._with_value = no_shortcut
+
+    def _promote(self, variant: Variant, call: Call, args: tuple[Any, ...], with_value: bool) -> None:
+        """Try this variant first next time, without flattening the arguments if they are plain."""
+        if self._variants[:1] != (variant,):
+            self._keep(first=variant)
+        key = (variant, with_value, *map(type, args))
+        shortcut = self._shortcuts.get(key)
+        if shortcut is None:
+            shortcut = self._shortcuts[key] = make_shortcut(variant, call, args, with_value, self._hits)
+        setattr(self, "_with_value" if with_value else "_plain", shortcut)
+
+
+def _inside_a_transformation(arrays: Arrays) -> bool:
+    return adapter.get() is not None or any(map(is_live, arrays))

@@ -1,0 +1,143 @@
+"""One preparation: for one signature, one path through f, and one state of what f captures."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from diface._core import kernels
+from diface._core.call import Call
+from diface._core.evaluate import run, with_backend
+from diface._core.plan import Plan, make_plan
+from diface._core.registry import BackendLike
+from diface._errors import NoRuleError, ShapeError
+from diface._prepare.captured import watch_captured
+from diface._values.seeds import match_seed
+from diface._values.structure import Structure
+from diface.protocol import Array, Arrays, Backend, Compiled, Executable, Task, is_complex, to_numpy
+
+
+class Variant:
+    """``execute`` gives None whenever the preparation does not hold; the caller then finds another."""
+
+    def __init__(self, call: Call, signature: Any, backend: BackendLike) -> None:
+        self.signature = signature
+        self.seed_structure = _seed_structure(call, backend)
+        self._seed_name = call.request.operator.seed
+        arrays = call.arrays + self.seeds(None)
+        self.plan, compiled = with_backend(backend, arrays, lambda *choice: _compile(call, arrays, *choice))
+        self._compiled = compiled
+        self._executables: dict[bool, Executable] = {}
+        if compiled is None:
+            # Even so, a function that cannot work should fail now and not at the first call.
+            _run_value(call, backend)
+            self.plan.task.notes.setdefault("executor", "python")
+            return
+        self.results = self.plan.results(fresh=True)
+        self.executable(with_value=False)
+        self.watch = watch_captured(call.request.f, call.objects)
+        self.unchanged = self.watch.compile()
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._compiled is not None
+
+    def seeds(self, seed: Any) -> Arrays:
+        if self.seed_structure is None or self._seed_name is None:
+            return []
+        return match_seed(self.seed_structure, seed, self._seed_name)
+
+    def executable(self, with_value: bool) -> Executable:
+        if with_value not in self._executables:
+            assert self._compiled is not None
+            executable = self._compiled.build(self.results.wanted(with_value))
+            if self.plan.holds_at is not None:
+                executable = _only_where(self.plan.holds_at, self.plan.task.n_inputs, executable)
+            if _needs_holomorphy(self.plan.call):
+                executable = _unless_nan(executable)
+            self._executables[with_value] = executable
+        return self._executables[with_value]
+
+    def execute(self, call: Call, seed: Any, with_value: bool) -> Sequence[Array] | None:
+        try:
+            seeds = self.seeds(seed)
+        except ShapeError:
+            if self._seed_name == "tangent":
+                raise
+            return None  # On another branch, f may return what this cotangent fits.
+        return self.executable(with_value)(*call.arrays, *seeds)
+
+
+def _run_value(call: Call, backend: BackendLike) -> Structure:
+    """Run f alone, with the operator's checks on its result, and return that result's structure."""
+    operator = dataclasses.replace(
+        call.request.operator, kernel=kernels.value, results=(), seed=None, stages=None
+    )
+    return run(call.asking(operator), backend)[0].function.output.y
+
+
+def _seed_structure(call: Call, backend: BackendLike) -> Structure | None:
+    seed = call.request.operator.seed
+    return None if seed is None else call.x if seed == "tangent" else _run_value(call, backend)
+
+
+def _compile(call: Call, arrays: Arrays, backend: Backend, native_only: bool) -> tuple[Plan, Compiled | None]:
+    plan = make_plan(call, backend)
+    plan.task.native_only = native_only
+    try:
+        return plan, plan.backend.prepare(plan.task, arrays)
+    except NoRuleError:
+        if len(call.arrays) == call.n_active:
+            raise
+    # Perhaps only f's use of its data cannot be followed, and no derivative depends on that.
+    return plan, _compile_for_fixed_data(plan, arrays)
+
+
+def _compile_for_fixed_data(plan: Plan, arrays: Arrays) -> Compiled | None:
+    task, function = plan.task, plan.task.function
+    assert function is not None
+    first, last = task.n_active, task.n_inputs
+    data = [np.array(to_numpy(array)) for array in arrays[first:last]]
+
+    def kernel(f: Any, rest: Arrays) -> Arrays:
+        return task.kernel(lambda inputs: f(inputs[:first]), rest[:first] + data + rest[first:])
+
+    fixed = Task(
+        lambda xs: function(xs + [a.copy() for a in data]), kernel, first, first, task.native_only, task.notes
+    )
+    compiled = plan.backend.prepare(fixed, arrays[:first] + arrays[last:])
+    if compiled is None:
+        return None
+
+    def build(wanted: Sequence[int]) -> Executable:
+        executable = compiled.build(wanted)
+
+        def checked(*arrays: Array) -> Sequence[Array] | None:
+            same = all(
+                to_numpy(now).tobytes() == then.tobytes() for now, then in zip(arrays[first:last], data)
+            )
+            return executable(*arrays[:first], *arrays[last:]) if same else None
+
+        return checked
+
+    return Compiled(build)
+
+
+def _only_where(holds_at: Callable[[Arrays], bool], n_inputs: int, executable: Executable) -> Executable:
+    return lambda *arrays: executable(*arrays) if holds_at(list(arrays[:n_inputs])) else None
+
+
+def _needs_holomorphy(call: Call) -> bool:
+    matrix = len(call.request.operator.results[-1]) > 1
+    return matrix and any(is_complex(leaf.spec) for leaf in call.x_leaves)
+
+
+def _unless_nan(executable: Executable) -> Executable:
+    """Compiled JAX code cannot raise, so it marks a failed check with NaN. Running afresh finds out."""
+
+    def checked(*arrays: Array) -> Sequence[Array] | None:
+        results = executable(*arrays)
+        return None if results is None or any(np.isnan(to_numpy(r)).any() for r in results) else results
+
+    return checked

@@ -1,0 +1,1 @@
+"""The user's values as flat lists of arrays, and back."""

@@ -1,0 +1,204 @@
+"""How each kind of container is taken apart and put together again."""
+
+import collections
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from diface._errors import UnsupportedTypeError
+
+
+class Container:
+    """One kind of container. ``meta`` is all that it holds besides its children."""
+
+    only_arrays_count = False
+    """Python numbers inside it are settings, not variables."""
+
+    def split(self, obj: Any) -> tuple[Sequence[Any], Any]:
+        """Return the children and ``meta``."""
+        raise NotImplementedError
+
+    def join(self, meta: Any, children: list[Any]) -> Any:
+        """Rebuild the container, for a value or for its derivative."""
+        raise NotImplementedError
+
+    def present(self, meta: Any, children: list[Any]) -> Any:
+        """Rebuild the container as f should see it."""
+        return self.join(meta, children)
+
+    def children_like(self, meta: Any, obj: Any) -> Sequence[Any] | None:
+        """Return the children of a tangent ``obj`` in the order of ``meta``, or None if it does not fit."""
+        return self.split(obj)[0] if container_of(obj) is self else None
+
+    def label(self, meta: Any, position: int) -> str:
+        """How a path names one child."""
+        return f"[{position}]"
+
+
+class _Sequences(Container):
+    def split(self, obj: Any) -> tuple[Sequence[Any], Any]:
+        return obj, type(obj)
+
+    def join(self, meta: Any, children: list[Any]) -> Any:
+        if issubclass(meta, tuple):
+            return tuple.__new__(meta, children)
+        sequence = meta.__new__(meta)
+        list.extend(sequence, children)
+        return sequence
+
+    def label(self, meta: Any, position: int) -> str:
+        return f".{meta._fields[position]}" if hasattr(meta, "_fields") else f"[{position}]"
+
+
+class _Dicts(Container):
+    def split(self, obj: Any) -> tuple[Sequence[Any], Any]:
+        return list(obj.values()), (type(obj), tuple(obj), getattr(obj, "default_factory", None))
+
+    def join(self, meta: Any, children: list[Any]) -> Any:
+        kind, keys, factory = meta
+        mapping = kind.__new__(kind)
+        if isinstance(mapping, collections.defaultdict):
+            mapping.default_factory = factory
+        for key, child in zip(keys, children):
+            mapping[key] = child
+        return mapping
+
+    def children_like(self, meta: Any, obj: Any) -> Sequence[Any] | None:
+        fits = isinstance(obj, dict) and obj.keys() == set(meta[1])
+        return [obj[key] for key in meta[1]] if fits else None
+
+    def label(self, meta: Any, position: int) -> str:
+        return f"[{meta[1][position]!r}]"
+
+
+class _Dataclasses(Container):
+    def split(self, obj: Any) -> tuple[Sequence[Any], Any]:
+        state = attributes(obj)
+        fixed = {}
+        if _is_pytree(type(obj)):
+            variable = {id(child) for child in _PYTREES.split(obj)[0]}
+            fixed = {name: value for name, value in state.items() if id(value) not in variable}
+        names = tuple(name for name in state if name not in fixed)
+        return [state[name] for name in names], (type(obj), names, tuple(fixed.items()))
+
+    def join(self, meta: Any, children: list[Any]) -> Any:
+        kind, names, fixed = meta
+        obj = object.__new__(kind)
+        for name, value in (*zip(names, children), *fixed):
+            object.__setattr__(obj, name, value)
+        return obj
+
+    def children_like(self, meta: Any, obj: Any) -> Sequence[Any] | None:
+        return [getattr(obj, name, None) for name in meta[1]] if isinstance(obj, meta[0]) else None
+
+    def label(self, meta: Any, position: int) -> str:
+        return f".{meta[1][position]}"
+
+
+class _Pytrees(Container):
+    def __init__(self, only_arrays_count: bool) -> None:
+        self.only_arrays_count = only_arrays_count
+
+    def split(self, obj: Any) -> tuple[Sequence[Any], Any]:
+        visits = iter([False])
+        return sys.modules["jax"].tree_util.tree_flatten(obj, is_leaf=lambda _: next(visits, True))
+
+    def join(self, meta: Any, children: list[Any]) -> Any:
+        return meta.unflatten(children)
+
+    def label(self, meta: Any, position: int) -> str:
+        tree_util = sys.modules["jax"].tree_util
+        paths = tree_util.tree_leaves_with_path(meta.unflatten(range(meta.num_leaves)))
+        return tree_util.keystr(paths[position][0])
+
+
+@dataclasses.dataclass(frozen=True)
+class _Registered(Container):
+    flatten: Callable[[Any], tuple[Sequence[Any], Any]]
+    unflatten: Callable[[Any, Any], Any]
+
+    def split(self, obj: Any) -> tuple[Sequence[Any], Any]:
+        match self.flatten(obj):
+            case (children, static):
+                return list(children), static
+        raise UnsupportedTypeError(
+            f"The flatten function registered for {type(obj).__qualname__} must return (leaves, static)."
+        )
+
+    def join(self, meta: Any, children: list[Any]) -> Any:
+        return self.unflatten(meta, children)
+
+
+SEQUENCES, _DICTS, _DATACLASSES = _Sequences(), _Dicts(), _Dataclasses()
+_PYTREES, _MODULES = _Pytrees(only_arrays_count=False), _Pytrees(only_arrays_count=True)
+_by_type: dict[type, Container] = {tuple: SEQUENCES, list: SEQUENCES, dict: _DICTS}
+
+
+def register_type(
+    cls: type,
+    flatten: Callable[[Any], tuple[Sequence[Any], Any]],
+    unflatten: Callable[[Any, Any], Any],
+) -> None:
+    """Make instances of a class usable as arguments, results and tangents.
+
+    Parameters
+    ----------
+    cls
+        The class. Its subclasses are registered separately.
+    flatten
+        ``flatten(obj) -> (leaves, static)``. The leaves may be containers themselves.
+    unflatten
+        ``unflatten(static, leaves) -> obj``. It also builds derivatives, so it should not validate.
+    """
+    if not isinstance(cls, type) or not callable(flatten) or not callable(unflatten):
+        raise UnsupportedTypeError("register_type takes a class, a flatten and an unflatten function.")
+    _by_type[cls] = _Registered(flatten, unflatten)
+
+
+def attributes(obj: Any) -> dict[str, Any]:
+    """An object's own state, from its slots and its dict, less what `functools.cached_property` derived."""
+    kind = type(obj)
+    state = {}
+    for name, slot in _slots(kind):
+        try:
+            state[name] = slot.__get__(obj)
+        except AttributeError:
+            continue
+    for name, value in getattr(obj, "__dict__", {}).items():
+        if not isinstance(getattr(kind, name, None), functools.cached_property):
+            state[name] = value
+    return state
+
+
+@functools.lru_cache(maxsize=256)
+def _slots(kind: type) -> list[tuple[str, Any]]:
+    slotted = [base for base in reversed(kind.__mro__) if "__slots__" in vars(base)]
+    members = [item for base in slotted for item in vars(base).items()]
+    return [(name, member) for name, member in members if type(member).__name__ == "member_descriptor"]
+
+
+def _is_pytree(kind: type) -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and jax.tree_util.is_tree_node(kind)
+
+
+def container_of(obj: Any) -> Container | None:
+    """Return the kind of container that ``obj`` is, or None."""
+    kind = type(obj)
+    if known := _by_type.get(kind):
+        return known
+    if (equinox := sys.modules.get("equinox")) and isinstance(obj, equinox.Module):
+        return _MODULES
+    if dataclasses.is_dataclass(kind):
+        if not _is_pytree(kind):
+            return _DATACLASSES
+        own = {id(value) for value in attributes(obj).values()}
+        return _DATACLASSES if all(id(child) in own for child in _PYTREES.split(obj)[0]) else _PYTREES
+    stateless = not getattr(obj, "__dict__", None)
+    if isinstance(obj, tuple | list) and stateless:
+        return SEQUENCES
+    if isinstance(obj, dict) and stateless:
+        return _DICTS
+    return _PYTREES if _is_pytree(kind) else None

@@ -1,0 +1,71 @@
+"""Reading a tangent or cotangent, given in the user's type, against the value that it belongs to."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from diface._errors import ShapeError, UnsupportedTypeError
+from diface._values.leaves import zeros
+from diface._values.structure import Branch, Leaf, Structure, active_leaves, describe
+from diface.protocol import Array, Arrays, is_complex, library_of
+
+
+def match_seed(structure: Structure, seed: Any, name: str, xp: Any = np) -> Arrays:
+    """Return one array for each active leaf of ``structure``. None stands for zero."""
+    if seed is None:
+        return [zeros(leaf.spec) for leaf in active_leaves(structure)]
+    if isinstance(structure, Leaf):
+        return [_match_leaf(structure, seed, name, xp)] if structure.active else []
+    if not isinstance(structure, Branch) or not active_leaves(structure):
+        return []
+    container, meta = structure.container, structure.meta.value
+    parts = container.children_like(meta, seed)
+    if parts is None and library_of(seed) and seed.shape and isinstance(meta, type):
+        parts = list(seed)
+    if parts is None or len(parts) != len(structure.children):
+        raise ShapeError(
+            f"{name} is a {type(seed).__name__} that does not fit its value, {describe(structure)}. "
+            "Give it the same structure."
+        )
+    arrays = []
+    for position, (child, part) in enumerate(zip(structure.children, parts)):
+        try:
+            arrays += match_seed(child, part, "", xp)
+        except (ShapeError, UnsupportedTypeError) as error:
+            # Labels are slow to make, so the path is built only on the way out.
+            raise type(error)(f"{name}{container.label(meta, position)}{error}") from None
+    return arrays
+
+
+def _match_leaf(leaf: Leaf, seed: Any, name: str, xp: Any) -> Array:
+    array = _as_array(seed, name, xp)
+    if tuple(array.shape) != leaf.spec.shape:
+        raise ShapeError(
+            f"{name} has shape {tuple(array.shape)}, but its value has shape {leaf.spec.shape}. "
+            "Give it the same shape."
+        )
+    if is_complex(array) and not is_complex(leaf.spec):
+        raise UnsupportedTypeError(
+            f"{name} is complex, but its value is real. Make both complex or both real."
+        )
+    if library_of(array) == "numpy" and isinstance(leaf.spec.dtype, np.dtype):
+        return np.asarray(array, leaf.spec.dtype)
+    return array
+
+
+def _as_array(seed: Any, name: str, xp: Any) -> Array:
+    if library_of(seed) and not isinstance(seed, np.ma.MaskedArray):
+        return seed
+    if isinstance(seed, numbers.Number):
+        return np.asarray(seed)
+    if not isinstance(seed, tuple | list):
+        raise UnsupportedTypeError(
+            f"{name} is a {type(seed).__name__}, but its value is an array or a number."
+        )
+    rows = [_as_array(item, name, xp) for item in seed]
+    if len({tuple(row.shape) for row in rows}) > 1:
+        raise ShapeError(f"{name} is a ragged sequence, but its value is an array.")
+    if all(library_of(row) == "numpy" for row in rows):
+        return np.array(rows)
+    return xp.stack([xp.asarray(row) if library_of(row) == "numpy" else row for row in rows])

@@ -1,0 +1,153 @@
+"""A value's structure: what is left when its arrays are taken out, and enough to put others back."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from diface._values.containers import Container
+from diface._values.leaves import Spec, as_given
+from diface.protocol import Array, Arrays, is_tracer, library_of
+
+_BY_VALUE = (type(None), bool, int, str, bytes, range)
+
+
+class Same:
+    """Makes any object a cache key: equal to an equal object if it is hashable, else only to itself."""
+
+    __slots__ = ("_key", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self._key = (type(value), _key(value))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Same, (self.value,)
+
+
+def _key(value: Any) -> Any:
+    kind = type(value)
+    if kind in _BY_VALUE:
+        return value
+    if kind is float:
+        return value.hex()
+    if kind is tuple or kind is list:
+        return tuple((type(item), _key(item)) for item in value)
+    if kind is dict:
+        return _key(list(value.items()))
+    if kind is np.ndarray and value.dtype != object:
+        return value.shape, value.dtype, value.tobytes()
+    try:
+        hash(value)
+    except TypeError:
+        return id(value)
+    return value
+
+
+class Leaf(NamedTuple):
+    """An array or a number. An active one has a derivative; a passive one is only read."""
+
+    spec: Spec
+    active: bool
+    sequence: type | None = None
+    """``list`` or ``tuple``, where the array stands for a flat sequence of numbers."""
+
+
+class Static(NamedTuple):
+    """Anything else that is no container."""
+
+    content: Same
+
+
+class Branch(NamedTuple):
+    container: Container
+    meta: Same
+    children: tuple["Structure", ...]
+
+
+Structure: TypeAlias = Leaf | Static | Branch
+
+
+def walk(structure: Structure, path: str | None = None) -> Iterator[tuple[str, Structure]]:
+    """Yield every node, parents first, with its path if the root's is given."""
+    yield path or "", structure
+    if isinstance(structure, Branch):
+        for position, child in enumerate(structure.children):
+            label = "" if path is None else structure.container.label(structure.meta.value, position)
+            yield from walk(child, None if path is None else path + label)
+
+
+def active_leaves(structure: Structure) -> list[Leaf]:
+    if isinstance(structure, Branch):
+        return [leaf for child in structure.children for leaf in active_leaves(child)]
+    return [structure] if isinstance(structure, Leaf) and structure.active else []
+
+
+def rebuild(structure: Structure, active: Iterator[Array], passive: Iterator[Array]) -> Any:
+    """The value itself, around other arrays."""
+    if isinstance(structure, Leaf):
+        return next(active if structure.active else passive)
+    if isinstance(structure, Static):
+        return structure.content.value
+    children = [rebuild(child, active, passive) for child in structure.children]
+    return structure.container.join(structure.meta.value, children)
+
+
+def present(structure: Structure, active: Iterator[Array], passive: Iterator[Array], vectors: bool) -> Any:
+    """An argument as f should see it. With ``vectors``, a flat sequence of numbers stays an array."""
+    if isinstance(structure, Leaf):
+        array = next(active if structure.active else passive)
+        if structure.sequence and not vectors:
+            return structure.sequence(_numbers(array))
+        return as_given(array, structure.spec)
+    if isinstance(structure, Static):
+        return structure.content.value
+    children = [present(child, active, passive, vectors) for child in structure.children]
+    return structure.container.present(structure.meta.value, children)
+
+
+def build_derivative(structure: Structure, part: Callable[[Leaf], Any]) -> Any:
+    """A derivative in the type of its value: ``part(leaf)`` for each active leaf, None for the others."""
+    if isinstance(structure, Branch):
+        children = [build_derivative(child, part) for child in structure.children]
+        return structure.container.join(structure.meta.value, children)
+    if isinstance(structure, Static) or not structure.active:
+        return None
+    block = part(structure)
+    if structure.sequence and getattr(block, "ndim", None) == 1:
+        return structure.sequence(_numbers(block))
+    return block
+
+
+def _numbers(vector: Array) -> Arrays:
+    if library_of(vector) == "numpy" and not is_tracer(vector):
+        return vector.tolist()
+    return [vector[i] for i in range(vector.shape[0])]
+
+
+def difference(before: Structure, now: Structure, path: str) -> str:
+    """Say where two unequal structures first differ."""
+    for (where, old), (_, new) in itertools.zip_longest(walk(before, path), walk(now, path)):
+        if _own_part(old) != _own_part(new):
+            return f"{where} was {describe(old)}, and is now {describe(new)}"
+    return f"{path} is unchanged"
+
+
+def _own_part(node: Structure) -> Any:
+    return (node.container, node.meta, len(node.children)) if isinstance(node, Branch) else node
+
+
+def describe(node: Structure) -> str:
+    if isinstance(node, Static):
+        return f"{node.content.value!r:.80}"
+    if isinstance(node, Leaf):
+        return f"a {node.sequence.__name__} of {node.spec.shape[0]}" if node.sequence else str(node.spec)
+    labels = [node.container.label(node.meta.value, i) for i in range(len(node.children))]
+    return f"a container with entries {', '.join(labels):.200}" if labels else "an empty container"

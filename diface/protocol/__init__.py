@@ -1,0 +1,47 @@
+"""What a backend is written against. diface's own backends use nothing else."""
+
+from diface._errors import OptionError
+from diface.protocol._arrays import is_complex, is_frozen, is_inexact, is_tracer, library_of, to_numpy
+from diface.protocol._backend import (
+    Array,
+    Arrays,
+    Backend,
+    Compiled,
+    Executable,
+    Function,
+    LinearMap,
+    Task,
+    Value,
+    check_options,
+    chunk_length,
+)
+from diface.protocol._location import explain, is_library_file, user_line, warn
+from diface.protocol._tracing import ForeignCode, Traced, adapter
+
+__all__ = [
+    "Array",
+    "Arrays",
+    "Backend",
+    "Compiled",
+    "Executable",
+    "ForeignCode",
+    "Function",
+    "LinearMap",
+    "OptionError",
+    "Task",
+    "Traced",
+    "Value",
+    "adapter",
+    "check_options",
+    "chunk_length",
+    "explain",
+    "is_complex",
+    "is_frozen",
+    "is_inexact",
+    "is_library_file",
+    "is_tracer",
+    "library_of",
+    "to_numpy",
+    "user_line",
+    "warn",
+]

@@ -1,0 +1,129 @@
+"""The backend base class, and what passes between it and the frontend."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from diface._errors import OptionError
+from diface.protocol._arrays import library_of, to_numpy
+
+Array: TypeAlias = Any
+Arrays: TypeAlias = list[Array]
+Value: TypeAlias = tuple[Arrays, Arrays]
+"""What a flat function returns: the outputs to differentiate, and those that are only carried along."""
+Function: TypeAlias = Callable[[Arrays], Value]
+LinearMap: TypeAlias = Callable[[Arrays], Arrays]
+Executable: TypeAlias = Callable[..., Sequence[Array] | None]
+"""Takes a task's arrays by position. Returns None where what it was compiled for no longer holds."""
+
+_MEMORY_BUDGET = 2**28
+
+
+@dataclass
+class Task:
+    """One operator applied to one function, ready for a backend to run or prepare.
+
+    The arrays that come with a task are the ``n_active`` that are differentiated, then the other
+    inputs of ``function`` up to ``n_inputs``, then any tangents or cotangents. They are the user's
+    own objects (a Python float counts as an array), and must not be modified.
+
+    Attributes
+    ----------
+    function
+        The user's function on flat lists, or None if the kernel calls none.
+    kernel
+        ``kernel(function, arrays)`` computes the results by calling back into the backend.
+    native_only
+        Another backend is waiting: raise `ForeignCode` rather than translate another library's code.
+    notes
+        What was decided on the way, for ``p.info``.
+    """
+
+    function: Function | None
+    kernel: Callable[[Any, Arrays], Arrays]
+    n_active: int
+    n_inputs: int
+    native_only: bool = False
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A task specialised to the shapes and dtypes of its arrays.
+
+    Attributes
+    ----------
+    build
+        ``build(wanted)`` returns an executable for the results at the positions ``wanted``. Any NumPy
+        array that the executable returns must be fresh and writable.
+    """
+
+    build: Callable[[Sequence[int]], Executable]
+
+
+class Backend:
+    """Base class of backends. Subclass it as a frozen dataclass, and supply `forward`, `reverse` or both.
+
+    Every other method has a default that works for a backend that computes with NumPy.
+    """
+
+    name: ClassVar[str] = "custom"
+
+    def forward(self, f: Function, xs: Arrays) -> tuple[Value, LinearMap]:
+        """Return ``f(xs)``, and the map from tangents like ``xs`` to tangents like ``f(xs)[0]``."""
+        raise NotImplementedError
+
+    def reverse(self, f: Function, xs: Arrays) -> tuple[Value, LinearMap]:
+        """Return ``f(xs)``, and the adjoint (conjugate transpose) of the map that `forward` returns."""
+        raise NotImplementedError
+
+    def linearize(self, f: Function, xs: Arrays) -> tuple[Value, LinearMap, LinearMap]:
+        """Optional: ``f(xs)`` and both maps, for a backend that gets them from one run of f."""
+        raise NotImplementedError
+
+    def batch(self, linear_map: LinearMap, seeds: Arrays) -> Arrays:
+        """Apply one of this backend's maps along the first axis of ``seeds``, which is never empty."""
+        columns = zip(*(linear_map(list(seed)) for seed in zip(*seeds)))
+        return [self.namespace(seeds).stack(column) for column in columns]
+
+    def hessian(self, f: Function, xs: Arrays) -> tuple[Value, Arrays, LinearMap]:
+        """Optional: ``f(xs)``, its gradient and its Hessian as a map, where nesting the products won't do."""
+        raise NotImplementedError
+
+    def second_derivative(self, f: Function, xs: Arrays) -> tuple[Value, Arrays, Arrays]:
+        """Optional, as `hessian`: ``f(xs)`` and its first two derivatives for one scalar input."""
+        raise NotImplementedError
+
+    def namespace(self, arrays: Arrays) -> Any:
+        """Return the module whose NumPy-style functions the kernels apply to this backend's arrays."""
+        return np
+
+    def run(self, task: Task, arrays: Arrays) -> Arrays:
+        """Run a task once. Override it to convert the arrays, or to set up what the backend needs."""
+        own = [a if library_of(a) == "traced" else np.array(to_numpy(a)) for a in arrays]
+        return task.kernel(task.function, own)
+
+    def prepare(self, task: Task, arrays: Arrays) -> Compiled | None:
+        """Do a task's one-time work. With None, the default, a prepared object calls `run` every time."""
+        return None
+
+    def supplies(self, method: str) -> bool:
+        """Whether the optional method of this name is implemented, and allowed by a ``mode`` option."""
+        if method in ("forward", "reverse") and getattr(self, "mode", "auto") not in ("auto", method):
+            return False
+        return getattr(type(self), method) is not getattr(Backend, method)
+
+
+def check_options(mode: str, chunk_size: int | None) -> None:
+    """Raise unless ``mode`` and ``chunk_size``, the options that most backends share, are valid."""
+    if mode not in ("auto", "forward", "reverse"):
+        raise OptionError(f"mode must be 'auto', 'forward' or 'reverse', not {mode!r}.")
+    if chunk_size is not None and (not isinstance(chunk_size, int | np.integer) or chunk_size < 1):
+        raise OptionError(f"chunk_size must be a positive integer or None, not {chunk_size!r}.")
+
+
+def chunk_length(bytes_per_seed: int, chunk_size: int | None = None) -> int:
+    """How many seeds to batch at once: ``chunk_size`` if given, else as many as fit the memory budget."""
+    return chunk_size or max(1, _MEMORY_BUDGET // max(1, bytes_per_seed))
