@@ -1,0 +1,167 @@
+"""Finite differences as a backend."""
+
+import concurrent.futures
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from diface import AccuracyWarning, Backend
+from diface.protocol import (
+    Arrays,
+    Function,
+    LinearMap,
+    OptionError,
+    Task,
+    Value,
+    library_of,
+    to_numpy,
+    warn,
+)
+from diface_finite_diff.calling import Caller, is_live
+from diface_finite_diff.derivatives import Bend, Curvature, Derivative, Slope
+from diface_finite_diff.lines import Lines
+from diface_finite_diff.neighbourhood import Estimate, Neighbourhood
+from diface_finite_diff.nested import NestedSlope, gradient_of, namespace_of
+from diface_finite_diff.options import box_around, read_bounds, read_step
+from diface_finite_diff.packing import Packing
+from diface_finite_diff.sampling import Sampler
+from diface_finite_diff.stencils import CENTRAL, FORWARD, differences
+
+_DIGITS_KEPT = {"forward": 1 / 2, "central": 2 / 3, "richardson": 5 / 6, "complex": 1.0}
+_inner_errors: ContextVar[list[float] | None] = ContextVar("diface_inner_errors", default=None)
+"""While f runs at the centre: the relative errors of any finite differences that f itself takes."""
+
+
+@dataclass(frozen=True)
+class FiniteDiff(Backend):
+    """Derivatives from values of f alone, so that f may be any code at all.
+
+    Parameters
+    ----------
+    method
+        ``"central"``; ``"forward"``, for half the calls and fewer digits; ``"richardson"``, which adapts
+        its steps, estimates its error and warns when that is large; or ``"complex"``, the complex step,
+        checked against a real difference.
+    step
+        The absolute step: one number, or one for each entry of x. For ``"richardson"`` it is the first
+        and largest step. By default it suits each entry's size and precision.
+    bounds
+        ``(lower, upper)``, each None, a number or one for each entry of x, or a `scipy.optimize.Bounds`.
+        f is never called outside them.
+    executor
+        A `concurrent.futures.Executor` over which the calls of f are spread.
+    progress
+        Whether to show a progress bar.
+    """
+
+    method: Literal["central", "forward", "richardson", "complex"] = "central"
+    step: Any = None
+    bounds: Any = None
+    executor: concurrent.futures.Executor | None = None
+    progress: bool = False
+
+    name: ClassVar[str] = "finite_diff"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.method, str) or self.method not in _DIGITS_KEPT:
+            raise OptionError(f"method must be one of {', '.join(map(repr, _DIGITS_KEPT))}, not {self.method!r}.")
+        if self.executor is not None and not isinstance(self.executor, concurrent.futures.Executor):
+            hint = " Pass client.get_executor()." if hasattr(self.executor, "get_executor") else ""
+            raise OptionError(f"executor must be a concurrent.futures.Executor, not {self.executor!r}.{hint}")
+        if self.step is not None:
+            object.__setattr__(self, "step", read_step(self.step))
+        if self.bounds is not None:
+            object.__setattr__(self, "bounds", read_bounds(self.bounds))
+
+    def run(self, task: Task, arrays: Arrays) -> Arrays:
+        first, last = task.n_active, task.n_inputs
+        live = [array for array in arrays if is_live(array)]
+        own = [a if first <= i < last or is_live(a) else to_numpy(a) for i, a in enumerate(arrays)]
+        caller = task.function and Caller(task.function, arrays[:last], first)
+        if caller is not None:
+            if self.bounds is not None and not any(map(is_live, own[:first])):
+                packing = Packing(own[:first])
+                box_around(packing.pack(own[:first]), self.bounds, packing)
+            token = _inner_errors.set(inner := [])
+            try:
+                live += filter(is_live, caller.settle(own[:last])[0])
+            finally:
+                _inner_errors.reset(token)
+        if (xp := namespace_of(live)) is not np:
+            own = [a if first <= i < last or is_live(a) else xp.asarray(a) for i, a in enumerate(own)]
+        token = _noise.set(max(inner, default=0.0) if caller else 0.0)
+        try:
+            return task.kernel(caller, own)
+        finally:
+            _noise.reset(token)
+
+    def namespace(self, arrays: Arrays) -> Any:
+        return namespace_of(arrays)
+
+    def forward(self, f: Function, xs: Arrays) -> tuple[Value, LinearMap]:
+        ys, aux = f(xs)
+        if _is_nested(xs, ys):
+            return (ys, aux), self._nested_slope(f, xs, ys)
+        near = self._neighbourhood(f, xs, ys, 1)
+        slope = Slope(near, self._along, self._report)
+        return (near.sampler.ys, aux), slope
+
+    def batch(self, linear_map: LinearMap, seeds: Arrays) -> Arrays:
+        if isinstance(linear_map, Derivative):
+            return linear_map.batch(seeds)
+        columns = zip(*(linear_map([seed[k] for seed in seeds]) for k in range(seeds[0].shape[0])))
+        return [namespace_of([*column, *seeds]).stack(column) for column in columns]
+
+    def hessian(self, f: Function, xs: Arrays) -> tuple[Value, Arrays, LinearMap]:
+        ys, aux = f(xs)
+        if _is_nested(xs, ys):
+
+            def gradient(xs: Arrays) -> Value:
+                return gradient_of(self._nested_slope(f, xs, f(xs)[0], 2), xs), []
+
+            first = gradient(xs)[0]
+            return (ys, aux), first, self._nested_slope(gradient, xs, first, 2)
+        near = self._neighbourhood(f, xs, ys, 2)
+        first = Slope(near, self._along, self._report).gradient()
+        return (near.sampler.ys, aux), first, Curvature(near, self._along, self._report)
+
+    def second_derivative(self, f: Function, xs: Arrays) -> tuple[Value, Arrays, Arrays]:
+        ones = [namespace_of(xs).ones((), dtype=xs[0].dtype)]
+        ys, aux = f(xs)
+        if _is_nested(xs, ys):
+
+            def slope(xs: Arrays) -> Value:
+                return self._nested_slope(f, xs, f(xs)[0], 2)(ones), []
+
+            first = slope(xs)[0]
+            return (ys, aux), first, self._nested_slope(slope, xs, first, 2)(ones)
+        near = self._neighbourhood(f, xs, ys, 2)
+        first, second = (kind(near, self._along, self._report)(ones) for kind in (Slope, Bend))
+        return (near.sampler.ys, aux), first, second
+
+    def _nested_slope(self, f: Function, xs: Arrays, ys: Arrays, depth: int = 1) -> NestedSlope:
+        return NestedSlope(f, xs, ys, self.method == "forward", self.step, self.bounds, depth)
+
+    def _neighbourhood(self, f: Function, xs: Arrays, ys: Arrays, order: int) -> Neighbourhood:
+        sampler = Sampler(f, xs, ys, self.executor, self.progress)
+        near = Neighbourhood(sampler, sampler.inputs.pack(xs), self.step, self.bounds)
+        near.eps = max(near.eps, _noise.get())
+        if (outer := _inner_errors.get()) is not None:
+            outer.append(near.eps ** (_DIGITS_KEPT[self.method] if order == 1 else 1 / 2))
+        return near
+
+    def _along(self, near: Neighbourhood, lines: Lines, order: int, steps: np.ndarray | None) -> Estimate:
+        stencil = FORWARD if self.method == "forward" and order == 1 else CENTRAL[order]
+        return differences(near, lines, stencil, steps)
+
+    def _report(self, value: np.ndarray, error: np.ndarray | None) -> np.ndarray:
+        return value
+
+
+_noise: ContextVar[float] = ContextVar("diface_noise", default=0.0)
+
+
+def _is_nested(xs: Arrays, ys: Arrays) -> bool:
+    return any(library_of(x) != "numpy" for x in xs) or any(map(is_live, ys))

@@ -1,0 +1,136 @@
+"""Calling f on arrays of the library that it wants, with nothing shared between it and its caller."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from diface import DifaceError
+from diface.protocol import Array, Arrays, Function, Value, is_frozen, is_tracer, library_of, to_numpy
+
+
+def is_live(array: Array) -> bool:
+    """Whether ``array`` belongs to an enclosing differentiation or transformation."""
+    if type(array) is np.ndarray:
+        return False
+    library = library_of(array)
+    if library == "torch":
+        return sys.modules["torch"].func.debug_unwrap(array, recurse=False) is not array
+    return library == "traced" or is_tracer(array)
+
+
+def is_double(array: Array) -> bool:
+    """Whether JAX would lose digits of ``array`` outside its 64-bit mode."""
+    dtype = getattr(array, "dtype", type(array))
+    return dtype in (float, complex) or str(dtype) in ("torch.float64", "torch.complex128")
+
+
+class Caller:
+    """A task's function that takes NumPy variables. It pickles whenever that function does.
+
+    `settle` must come first: it finds out which arrays f wants.
+    """
+
+    def __init__(self, function: Function, inputs: Arrays, n_active: int) -> None:
+        self._function = function
+        self._libraries = [library_of(array) for array in inputs]
+        self._devices = [_device(array, library) for array, library in zip(inputs, self._libraries)]
+        self._x64 = any(
+            is_double(array) for i, array in enumerate(inputs) if i < n_active or self._libraries[i] == "jax"
+        )
+        self._plain = {"numpy", None}.issuperset(self._libraries)
+        self._unclaimed: tuple[Arrays, Value] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_devices": [None] * len(self._devices), "_unclaimed": None}
+
+    def settle(self, arrays: Arrays) -> Value:
+        """Return f at the centre. The next call gets the same value, if it is for the same arrays."""
+        had_jax = "jax" in sys.modules
+        try:
+            value = self(arrays)
+        except (TypeError, AttributeError, ValueError, RuntimeError) as error:
+            if isinstance(error, DifaceError) or any(map(is_live, arrays)):
+                raise
+            value = self._call_otherwise(arrays, error)
+        if self._x64 and not had_jax and "jax" in sys.modules:
+            value = self(arrays)
+        self._unclaimed = arrays, value
+        return value
+
+    def _call_otherwise(self, arrays: Arrays, error: Exception) -> Value:
+        given, x64 = self._libraries, self._x64
+        for library, self._x64 in _alternatives(error, given, x64):
+            self._libraries = [own and (library or own) for own in given]
+            self._plain = {"numpy", None}.issuperset(self._libraries)
+            if library:
+                self._devices = [None] * len(given)
+            try:
+                return self(arrays)
+            except (TypeError, AttributeError, ValueError, RuntimeError):
+                continue
+        raise error
+
+    def __call__(self, arrays: Arrays) -> Value:
+        if self._unclaimed is not None:
+            (centre, value), self._unclaimed = self._unclaimed, None
+            if all(a is b for a, b in zip(arrays, centre)):
+                return value
+        if self._x64 and (jax := sys.modules.get("jax")):
+            with jax.enable_x64(True):
+                return self._call(arrays)
+        return self._call(arrays)
+
+    def _call(self, arrays: Arrays) -> Value:
+        if self._plain:
+            ys, aux = self._function([_private(array) for array in arrays])
+        else:
+            ys, aux = self._function(list(map(_converted, arrays, self._libraries, self._devices)))
+        return [_private(y) for y in ys], [_private(item) for item in aux]
+
+
+def _device(array: Array, library: str | None) -> Any:
+    if library == "jax" and not is_tracer(array):
+        return array.sharding
+    return array.device if library == "torch" else None
+
+
+def _alternatives(error: Exception, given: list[str | None], x64: bool) -> list[tuple[str | None, bool]]:
+    """The libraries and precisions that ``error`` suggests. Any other error is f's own, and stands."""
+    message, missing = str(error), getattr(error, "name", None) or ""
+    jax, torch = sys.modules.get("jax"), sys.modules.get("torch")
+    found: list[tuple[str | None, bool]] = []
+    if {"jax", "torch"} & set(given):
+        found.append(("numpy", x64))
+    if jax and "jax" not in given and (hasattr(jax.Array, missing) or "numpy.ndarray" in message):
+        found.append(("jax", x64))
+    if jax and isinstance(error, jax.errors.TracerArrayConversionError) and not found:
+        found.append(("jax", x64))
+    if torch and "torch" not in given and ("Tensor" in message or hasattr(torch.Tensor, missing)):
+        found.append(("torch", x64))
+    if jax and x64 and "float32" in message:
+        found.append((None, False))
+    return found
+
+
+def _private(array: Array) -> Array:
+    """``array``, in memory that nobody else can write to or read from."""
+    if type(array) is np.ndarray:
+        return array.copy(order="K") if array.flags.writeable or not is_frozen(array) else array
+    library = library_of(array)
+    return array.clone() if library == "torch" else array.copy() if library == "traced" else array
+
+
+def _converted(array: Array, library: str | None, device: Any) -> Array:
+    if library is None or library_of(array) == library or is_live(array):
+        return _private(array)
+    own = np.array(to_numpy(array))
+    if library == "jax":
+        import jax
+
+        return jax.device_put(own, device)
+    if library == "torch":
+        import torch
+
+        return torch.as_tensor(own, device=device)
+    return own

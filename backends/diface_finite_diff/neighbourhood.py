@@ -1,0 +1,146 @@
+"""f around one point: its values along lines, how far those may go, and the scales on which f may vary."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from diface.protocol import OptionError
+from diface_finite_diff.lines import Lines
+from diface_finite_diff.options import Numbers, box_around, for_each_entry
+from diface_finite_diff.sampling import Sampler
+
+_SINGLE = 2.0**-23
+_NUMBERS_AT_ONCE = 2**22
+
+
+class Scales(NamedTuple):
+    """For each line, distances along it. A coordinate's own scale is its size, or 1 if it is 0."""
+
+    small: np.ndarray
+    """At which some coordinate has moved by its own scale."""
+    large: np.ndarray
+    """At which the fastest has moved by the largest of these scales."""
+    unit: np.ndarray
+    """As ``large``, but by no less than 1: a small coordinate may just be passing through zero."""
+
+
+class Estimate(NamedTuple):
+    """Derivatives with a row for each line."""
+
+    value: np.ndarray
+    error: np.ndarray | None
+    step: np.ndarray
+    """For each line, a step that suits f."""
+
+
+class Neighbourhood:
+    """``x`` and ``y`` are the packed point and value. ``eps`` is the relative error of f's values."""
+
+    def __init__(
+        self, sampler: Sampler, x: np.ndarray, step: Numbers | None, bounds: tuple[Numbers, Numbers] | None
+    ) -> None:
+        self.sampler, self.x, self.y = sampler, x, sampler.outputs.pack(sampler.ys)
+        self.eps = max(sampler.inputs.eps, sampler.outputs.eps)
+        self.steps = None if step is None else for_each_entry(step, sampler.inputs, "step")
+        self.box = None if bounds is None else box_around(x, bounds, sampler.inputs)
+        self.size = np.abs(x)
+        if sampler.inputs.has_complex:
+            for where, _, dtype in sampler.inputs.parts:
+                if dtype.kind == "c":
+                    self.size[where] = np.repeat(np.hypot(x[where][::2], x[where][1::2]), 2)
+        self.scale = np.where((self.size > 0) & (self.size < np.inf), self.size, 1.0)
+        self._may_be_single = self.eps < _SINGLE and step is None and _fits(self.y, np.float32)
+        self._looks_single = False
+
+    def sample(self, lines: Lines, which: np.ndarray, t: np.ndarray, exploring: bool = False) -> np.ndarray:
+        """f at the distance ``t[k]`` along line ``which[k]``, for each k."""
+        length, blocks = max(1, _NUMBERS_AT_ONCE // len(self.x)), []
+        for first in range(0, len(t), length):
+            points = lines.take(which[first : first + length]).points(self.x, t[first : first + length])
+            if self.box is not None:
+                np.clip(points.real, *self.box, out=points.real)
+            blocks.append(self.sampler(points, exploring))
+        values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+        if self._may_be_single and t.dtype.kind != "c":
+            self._may_be_single = _fits(values, np.float32)
+            # Round numbers fit as well, and say nothing about f's precision.
+            self._looks_single |= bool(np.any(np.frexp(values)[0] * 2**16 % 1 > 0))
+        return values
+
+    def lower_precision(self) -> bool:
+        """Allow for an f that computes in float32 and returns float64, if its values have shown that."""
+        if not (self._may_be_single and self._looks_single):
+            return False
+        self.eps, self._may_be_single = _SINGLE, False
+        return True
+
+    def scales(self, lines: Lines) -> Scales:
+        scale, rate = self.scale[lines.index], np.abs(lines.rate)
+        fastest, largest = lines.most(rate), lines.most(scale)
+        return Scales(lines.least(scale / rate), largest / fastest, np.maximum(largest, 1.0) / fastest)
+
+    def given_steps(self, lines: Lines) -> np.ndarray | None:
+        return None if self.steps is None else lines.least(self.steps[lines.index] / np.abs(lines.rate))
+
+    def representable(self, lines: Lines, steps: np.ndarray) -> np.ndarray:
+        """Nearly ``steps``, such that the largest coordinate moves by exactly as much as is asked."""
+        fastest = lines.most(np.abs(lines.rate))
+        reach = lines.most(self.size[lines.index]) + steps * fastest
+        grid = np.spacing(reach) * (self.sampler.inputs.eps * 2.0**52) / fastest
+        return np.where(steps >= grid, np.floor(steps / grid) * grid, steps)
+
+    def room(self, lines: Lines) -> tuple[np.ndarray, np.ndarray]:
+        """How far each line stays within the bounds, ahead and behind."""
+        ahead, behind = self._room_of_entries(lines)
+        return lines.least(ahead), lines.least(behind)
+
+    def _room_of_entries(self, lines: Lines) -> tuple[np.ndarray, np.ndarray]:
+        if self.box is None:
+            return (np.full(len(lines.index), np.inf),) * 2
+        x, rising, rate = self.x[lines.index], lines.rate >= 0, np.abs(lines.rate)
+        below, above = x - self.box[0][lines.index], self.box[1][lines.index] - x
+        if (fixed := lines.index[(below == 0) & (above == 0)]).size:
+            raise OptionError(
+                f"The bounds of entry {fixed[0]} of x are equal, which leaves no room for a difference. "
+                "Widen them, or pass that entry as a separate argument."
+            )
+        pair = np.where(rising, above, below) / rate, np.where(rising, below, above) / rate
+        return np.where(rate > 0, pair[0], np.inf), np.where(rate > 0, pair[1], np.inf)
+
+    def outwards(self, lines: Lines) -> np.ndarray:
+        """1 or -1 for each line: the way along it that leads away from zero."""
+        return np.where(lines.least(self.x[lines.index] * np.sign(lines.rate)) < 0, -1.0, 1.0)
+
+    def split(self, directions: np.ndarray, order: int) -> tuple[Lines, np.ndarray]:
+        """Lines that add up to the rows of ``directions``, and the row of each.
+
+        A direction is taken apart only if no one step suits all its coordinates, or the bounds block it.
+        """
+        row, index = directions.nonzero()
+        lines, rows = Lines.of(row, index, directions[row, index])
+        if lines.are_axes:
+            return lines, rows
+        scales, band = self.scales(lines), np.zeros(len(index), int)
+        if self.steps is None:
+            width = self.eps ** (-1 / (3 * order))
+            scale = self.scale[index]
+            # One band holds all ordinary sizes. Below it, the way out from zero must be the same for all.
+            level = np.floor(np.log(scale) / np.log(width) + 0.5).astype(int)
+            inwards = (level < 0) & (self.x[index] * np.sign(lines.rate) < 0)
+            band = np.where(lines.spread(scales.unit > width * scales.small), 4 * level + 2 * inwards, 0)
+        if self.box is not None:
+            ahead, behind = self._room_of_entries(lines)
+            blocked = np.maximum(lines.least(ahead), lines.least(behind)) < 0.1 * scales.unit
+            band += lines.spread(blocked) & (ahead < behind)
+        if not band.any():
+            return lines, rows
+        band -= band.min()
+        key = row * (band.max() + 1) + band
+        by_key = np.argsort(key, kind="stable")
+        parts, keys = Lines.of(key[by_key], index[by_key], lines.rate[by_key])
+        return parts, keys // (band.max() + 1)
+
+
+def _fits(values: np.ndarray, dtype: type) -> bool:
+    with np.errstate(over="ignore"):
+        return not np.any(np.abs(values.astype(dtype) - values) > 0)

@@ -1,0 +1,98 @@
+"""The options that hold numbers for each coordinate: ``step`` and ``bounds``."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import diface
+from diface.protocol import OptionError, library_of, to_numpy
+from diface_finite_diff.packing import Packing
+
+Numbers: TypeAlias = float | tuple[Any, ...]
+"""A number, or an array as nested tuples, which are hashable."""
+
+
+def _frozen(value: Any, name: str) -> Numbers:
+    def nested(item: Any) -> Any:
+        return tuple(map(nested, item)) if isinstance(item, list) else item
+
+    try:
+        array = np.array(to_numpy(value) if library_of(value) else value, float)
+    except (TypeError, ValueError):
+        try:
+            array = np.array(to_numpy(diface.ravel(value)[0]), float)
+        except (TypeError, ValueError):
+            array = np.array(np.nan)
+    if np.isnan(array).any():
+        raise OptionError(f"{name} must be a number, or hold one for each entry of x, not {value!r:.80}.")
+    return nested(array.tolist())
+
+
+def read_step(step: Any) -> Numbers:
+    numbers = _frozen(step, "step")
+    if not np.all(np.isfinite(numbers) & np.greater(numbers, 0)):
+        raise OptionError(f"step must be positive and finite, not {step!r:.80}.")
+    return numbers
+
+
+def read_bounds(bounds: Any) -> tuple[Numbers, Numbers]:
+    if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
+        bounds = bounds.lb, bounds.ub
+    if not isinstance(bounds, tuple | list | np.ndarray) or len(bounds) != 2:
+        raise OptionError(
+            f"bounds must be a pair (lower, upper) or a scipy.optimize.Bounds, not {bounds!r:.80}."
+        )
+    lower = -np.inf if bounds[0] is None else _frozen(bounds[0], "The lower bound")
+    upper = np.inf if bounds[1] is None else _frozen(bounds[1], "The upper bound")
+    comparable = np.shape(lower) == np.shape(upper) or 1 in (np.size(lower), np.size(upper))
+    if comparable and np.any(np.greater(lower, upper)):
+        raise OptionError(f"bounds is (lower, upper), but a lower bound is above its upper: {bounds!r:.80}.")
+    return lower, upper
+
+
+def for_each_entry(numbers: Numbers, packing: Packing, name: str) -> np.ndarray:
+    """An option's numbers, spread over the packed x."""
+    array = np.array(numbers)
+    sizes = [int(np.prod(shape)) for shape in packing.shapes]
+    if array.size != sum(sizes):
+        try:
+            array = np.concatenate([np.broadcast_to(array, shape or (1,)).ravel() for shape in packing.shapes])
+        except ValueError:
+            raise OptionError(
+                f"{name} has shape {array.shape}, but x has {sum(sizes)} entries. Give one number, or one "
+                "for each entry."
+            ) from None
+    widths = np.repeat([2 if dtype.kind == "c" else 1 for _, _, dtype in packing.parts], sizes)
+    return np.repeat(array.ravel(), widths)
+
+
+def limits(bounds: tuple[Numbers, Numbers], packing: Packing) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds of the packed x, moved inwards to numbers that its dtypes can hold."""
+    if packing.has_complex:
+        raise OptionError("bounds need a real x. Pass the real and imaginary parts as real arguments.")
+    found = []
+    for numbers, inwards in zip(bounds, (1, -1)):
+        exact = for_each_entry(numbers, packing, "A bound")
+        for where, _, dtype in packing.parts:
+            with np.errstate(over="ignore"):
+                held = exact[where].astype(dtype)
+            outside = inwards * held < inwards * exact[where]
+            exact[where] = np.where(outside, np.nextafter(held, dtype.type(inwards * np.inf)), held)
+        found.append(exact)
+    return found[0], found[1]
+
+
+def box_around(
+    x: np.ndarray, bounds: tuple[Numbers, Numbers], packing: Packing
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `limits`, once x is known to lie within them, as closely as its dtype allows."""
+    lower, upper = limits(bounds, packing)
+    slack = packing.eps * np.abs(x) if packing.eps > 2.0**-52 else 0.0
+    outside = np.flatnonzero((x + slack < lower) | (x - slack > upper))
+    if outside.size:
+        i = outside[0]
+        raise OptionError(
+            f"Entry {i} of x is {x[i]:.17g}, outside its bounds [{lower[i]:g}, {upper[i]:g}]. Move x inside, "
+            "or widen the bounds."
+        )
+    return np.minimum(lower, x), np.maximum(upper, x)

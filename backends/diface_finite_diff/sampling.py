@@ -1,0 +1,186 @@
+"""Evaluating f at many points: one by one, as a JAX batch, or on an executor."""
+
+import concurrent.futures
+import contextlib
+import pickle
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from diface import DifaceError, PerformanceWarning, ShapeError, UnsupportedTypeError
+from diface.protocol import Arrays, Function, explain, library_of, to_numpy, warn
+from diface_finite_diff.calling import is_double
+from diface_finite_diff.packing import Packing
+
+_LARGEST_BATCH = 256
+"""f's intermediate values may be far larger than x and y, and a batch holds them for every point."""
+_DOMAIN_ERRORS = (ValueError, ArithmeticError)
+
+
+class Sampler:
+    """f on rows of packed points.
+
+    Attributes
+    ----------
+    failure
+        The latest error that was taken for the edge of f's domain.
+    """
+
+    def __init__(self, f: Function, xs: Arrays, ys: Arrays, executor: Any, progress: bool) -> None:
+        self._f, self._xs, self._executor = f, xs, executor
+        self._jax_outputs = ys if all(library_of(y) == "jax" for y in ys) else None
+        self.ys = [to_numpy(y) for y in ys]
+        self.inputs, self.outputs = Packing(xs), Packing(self.ys)
+        self.failure: Exception | None = None
+        self._progress = progress
+        self._bar: Any = None
+
+    @contextlib.contextmanager
+    def showing_progress(self) -> Iterator[None]:
+        if not self._progress or self._bar is not None:
+            yield
+            return
+        try:
+            from tqdm.auto import tqdm
+        except ImportError:
+            warn("progress=True needs tqdm, which is not installed.", PerformanceWarning)
+            self._progress = False
+            yield
+            return
+        try:
+            with tqdm(total=0, desc="finite differences", unit="call") as self._bar:
+                yield
+        finally:
+            self._bar = None
+
+    def __call__(self, points: np.ndarray, exploring: bool) -> np.ndarray:
+        """f's packed value for each row, or its imaginary part if the rows are complex.
+
+        While ``exploring``, a point outside f's domain gives NaN in place of an error.
+        """
+        count, stacks = len(points), self.inputs.cast(points)
+        if self._bar is not None:
+            self._bar.total += count
+            self._bar.refresh()
+        imaginary = points.dtype.kind == "c"
+        found = self._batched(stacks) if self._jax_outputs and self._executor is None and count > 2 else None
+        if found is None:
+            arguments = [[stack[k, ...] for stack in stacks] for k in range(count)]
+            outcomes = (self._serial if self._executor is None else self._parallel)(arguments, exploring)
+            found = self._stacked(outcomes, imaginary)
+        return self.outputs.pack([stack.imag for stack in found] if imaginary else found, (count,))
+
+    def _stacked(self, outcomes: list[Any], imaginary: bool) -> Arrays:
+        shapes = self.outputs.shapes
+        for k, outcome in enumerate(outcomes):
+            if isinstance(outcome, Exception):
+                self.failure = outcome
+                outcomes[k] = [np.full(shape, np.nan) for shape in shapes]
+            elif [y.shape for y in outcome] != shapes:
+                raise changed_shape(shapes, [y.shape for y in outcome])
+        stacks = [np.array(column) for column in zip(*outcomes)]
+        for j, stack in enumerate(stacks):
+            # Python's power of a negative number is complex, where NumPy's is NaN.
+            if stack.dtype.kind == "c" and self.ys[j].dtype.kind != "c" and not imaginary:
+                stacks[j] = np.where(stack.imag == 0, stack.real, np.nan)
+        return stacks
+
+    def _serial(self, arguments: list[Arrays], exploring: bool) -> list[Any]:
+        outcomes = []
+        for xs in arguments:
+            outcomes.append(_evaluate(self._f, xs, exploring))
+            if self._bar is not None:
+                self._bar.update()
+        return outcomes
+
+    def _parallel(self, arguments: list[Arrays], exploring: bool) -> list[Any]:
+        futures = []
+        try:
+            for xs in arguments:
+                futures.append(self._executor.submit(_evaluate_quietly, self._f, xs, exploring))
+            for future in concurrent.futures.as_completed(futures):
+                future.result()
+                if self._bar is not None:
+                    self._bar.update()
+        except BaseException as error:
+            # The last first, so that no worker picks up a task while the earlier ones are being cancelled.
+            for future in reversed(futures):
+                future.cancel()
+            if _is_about_pickling(error):
+                raise UnsupportedTypeError(
+                    f"The executor cannot send f to its workers: {error}\nDefine f at the top level of a "
+                    "module, or use an executor that takes any function, such as a thread pool or Dask's."
+                ) from error
+            raise
+        return [future.result() for future in futures]
+
+    def _batched(self, stacks: Arrays) -> Arrays | None:
+        """All points through ``jax.vmap``, or None if f does not compute the same under it."""
+        assert self._jax_outputs is not None
+        jax, count, chunks = sys.modules["jax"], len(stacks[0]), []
+        devices = self._jax_outputs[0].devices()
+        device = next(iter(devices)) if len(devices) == 1 else None
+        with jax.enable_x64(jax.config.jax_enable_x64 or any(map(is_double, stacks))):
+            # JAX compiles for each size, so sizes are few. The centre fills the rest, and serves as a check.
+            size = next((size for size in (16, 64) if count < size), _LARGEST_BATCH)
+            for first in range(0, count, size - 1):
+                used = min(size - 1, count - first)
+                batch = [
+                    np.concatenate([stack[first : first + used], np.broadcast_to(x, (size - used, *x.shape))])
+                    for stack, x in zip(stacks, self._xs)
+                ]
+                try:
+                    found = jax.vmap(lambda xs: self._f(xs)[0])(jax.device_put(batch, device))
+                    found = [np.asarray(stack) for stack in found]
+                except Exception:
+                    found = []
+                if not self._is_centre([stack[-1] for stack in found]):
+                    self._jax_outputs = None
+                    return None
+                chunks.append([stack[:used] for stack in found])
+        if self._bar is not None:
+            self._bar.update(count)
+        return [np.concatenate(column) for column in zip(*chunks)]
+
+    def _is_centre(self, ys: Arrays) -> bool:
+        if [y.shape for y in ys] != self.outputs.shapes:
+            return False
+        want, got = self.outputs.pack(self.ys), self.outputs.pack([_like(y, c) for y, c in zip(ys, self.ys)])
+        tolerance = 1e3 * self.outputs.eps * np.abs(want[np.isfinite(want)]).max(initial=0)
+        return np.allclose(got, want, rtol=0, atol=tolerance, equal_nan=True)
+
+
+def _like(y: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    return y if centre.dtype.kind == "c" else y.real
+
+
+def changed_shape(before: list[Any], now: list[Any]) -> ShapeError:
+    return ShapeError(
+        explain(
+            f"f's result has shapes {before} at x, but {now} a small step away, so it has no derivative here.",
+            "Make the shape independent of x, for instance with np.where in place of a mask.",
+        )
+    )
+
+
+def _evaluate(f: Function, xs: Arrays, exploring: bool) -> Arrays | Exception:
+    try:
+        return [y if type(y) is np.ndarray else to_numpy(y) for y in f(xs)[0]]
+    except _DOMAIN_ERRORS as error:
+        if exploring and not isinstance(error, DifaceError):
+            return error
+        raise
+
+
+def _evaluate_quietly(f: Function, xs: Arrays, exploring: bool) -> Arrays | Exception:
+    """A worker does not inherit the caller's error state."""
+    with np.errstate(all="ignore"):
+        return _evaluate(f, xs, exploring)
+
+
+def _is_about_pickling(error: BaseException) -> bool:
+    message = str(error)
+    suspect = isinstance(error, AttributeError | TypeError) and ("pickle" in message or "local object" in message)
+    return suspect or isinstance(error, pickle.PicklingError)
