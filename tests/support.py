@@ -1,5 +1,8 @@
 """What tests share: the backends to try, and derivatives that owe nothing to diface."""
 
+import os
+import sys
+
 import numpy as np
 
 import diface as di
@@ -63,3 +66,8 @@ def check_rule(f, x, tol=1e-6, jax=True):
         assert_close(
             di.prepare_gradient(loss, x, backend=backend)(nearby), gradient(nearby), max(1e-9, tol / 100)
         )
+
+
+def child_environment():
+    """For a subprocess that has to find diface where the tests found it."""
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "MPLBACKEND": "Agg"}

@@ -196,16 +196,19 @@ def force(term: Term) -> Any:
     if type(term) is not Node:
         return term
     pending = [term]
-    while pending:
-        node = pending[-1]
-        if node.value is None:
-            values = [arg.value if type(arg) is Node else arg for arg in node.args]
-            missing = [arg for arg, value in zip(node.args, values) if value is None]
-            if missing:
-                pending += missing
-                continue
-            node.value = node.op.evaluate(*values, **node.params)
-        pending.pop()
+    while term.value is None:
+        node, values = pending[-1], []
+        for arg in node.args:
+            if type(arg) is not Node:
+                values.append(arg)
+            elif arg.value is None:
+                pending.append(arg)
+            else:
+                values.append(arg.value)
+        if len(values) == len(node.args):
+            if node.value is None:
+                node.value = node.op.evaluate(*values, **node.params)
+            pending.pop()
     return term.value
 
 

@@ -26,6 +26,7 @@ _IRRELEVANT = {"logging", "threading", "concurrent", "multiprocessing", "_io", "
 # Code that uses one of these can read attributes that it never names.
 _REFLECTIVE = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "globals", "eval", "tree"}
 _REFLECTIVE |= {"tree_map", "tree_leaves", "tree_flatten", "ravel_pytree"}
+_CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
 _PLAIN_BASES = ("object", "ABC", "Generic", "Protocol")
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, np.ufunc)
 
@@ -56,6 +57,7 @@ class _Walker:
         self.watch = Watch()
         self.queue: collections.deque[tuple[Any, str, int]] = collections.deque()
         self._seen: dict[int, Any] = {}
+        self._classes: set[tuple[type, bool]] = set()
         self._mentioned: set[str] = set()
         self._waiting: dict[str, list[Callable[[], None]]] = collections.defaultdict(list)
         self._reflective = False
@@ -93,7 +95,7 @@ class _Walker:
             if not _is_trusted(obj.__name__):
                 self._namespace(vars(obj), list(vars(obj)), obj.__name__, depth)
         elif isinstance(obj, type):
-            self._class(obj, depth)
+            self._class(obj, depth, constructed=True)
         elif library_of(obj) is None and _package(type(obj).__module__) not in _IRRELEVANT:
             self._contents(obj, label, depth)
             self._instance(obj, label, depth)
@@ -150,12 +152,13 @@ class _Walker:
                 self._follow(depth, (sys.modules[name], name))
         self._mention(names | texts)
 
-    def _class(self, kind: type, depth: int) -> None:
+    def _class(self, kind: type, depth: int, constructed: bool) -> None:
+        """A constructor names every attribute, so it counts only where f may call it."""
         for base in kind.__mro__:
-            if base is not kind:
-                self._follow(depth, (base, base.__name__))
-            elif not _is_trusted(base.__module__):
-                self._namespace(vars(base), list(vars(base)), base.__name__, depth)
+            if not _is_trusted(base.__module__) and (base, constructed) not in self._classes:
+                self._classes.add((base, constructed))
+                names = [name for name in vars(base) if constructed or name not in _CONSTRUCTORS]
+                self._namespace(vars(base), names, base.__name__, depth)
 
     def _instance(self, obj: Any, label: str, depth: int) -> None:
         kind = type(obj)
@@ -166,7 +169,9 @@ class _Walker:
         elif _is_trusted(kind.__module__) and callable(obj) and hasattr(obj, "__wrapped__"):
             self._follow(depth, (obj.__wrapped__, label))
         else:
-            self._follow(depth, (kind, kind.__name__))
+            self._class(kind, depth, constructed=False)
+            for name in "type", "__class__", "replace":
+                self._on_mention(name, False, functools.partial(self._follow, depth, (kind, kind.__name__)))
             # Library code, whose names are not collected, may read any attribute of its own instances.
             every = any(_is_trusted(b.__module__) and b.__name__ not in _PLAIN_BASES for b in kind.__mro__)
             own = getattr(obj, "__dict__", {})

@@ -11,7 +11,7 @@ from diface._core.call import Call
 from diface._core.evaluate import run, with_backend
 from diface._core.plan import Plan, make_plan
 from diface._core.registry import BackendLike
-from diface._errors import NoRuleError, ShapeError
+from diface._errors import NoRuleError, ShapeError, UnsupportedTypeError
 from diface._prepare.captured import watch_captured
 from diface._values.seeds import match_seed
 from diface._values.structure import Structure
@@ -37,6 +37,10 @@ class Variant:
         self.results = self.plan.results(fresh=True)
         self.executable(with_value=False)
         self.watch = watch_captured(call.request.f, call.objects)
+        if self.plan.reruns_f:
+            # What f changes by itself, such as a count of its calls, is no reason to prepare again.
+            _run_value(call, backend)
+            self.watch.drop_changed()
         self.unchanged = self.watch.compile()
 
     @property
@@ -87,7 +91,7 @@ def _compile(call: Call, arrays: Arrays, backend: Backend, native_only: bool) ->
     plan.task.native_only = native_only
     try:
         return plan, plan.backend.prepare(plan.task, arrays)
-    except NoRuleError:
+    except (NoRuleError, UnsupportedTypeError):
         if len(call.arrays) == call.n_active:
             raise
     # Perhaps only f's use of its data cannot be followed, and no derivative depends on that.

@@ -86,12 +86,15 @@ class Watch:
         exec(source, self._names)
         return self._names["unchanged"]
 
+    def _holds(self, condition: str) -> bool:
+        try:
+            return eval(condition, self._names)
+        except ValueError:  # A closure's cell has been emptied.
+            return False
+
     def first_change(self) -> str:
         """The label of a condition that no longer holds."""
-        for label, condition in self._conditions:
-            try:
-                if not eval(condition, self._names):
-                    return label
-            except ValueError:
-                return label
-        return "a value"
+        return next((label for label, condition in self._conditions if not self._holds(condition)), "a value")
+
+    def drop_changed(self) -> None:
+        self._conditions = [entry for entry in self._conditions if self._holds(entry[1])]

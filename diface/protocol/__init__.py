@@ -15,6 +15,7 @@ from diface.protocol._backend import (
     check_options,
     chunk_length,
 )
+from diface.protocol._dependence import Dependence
 from diface.protocol._location import explain, is_library_file, user_line, warn
 from diface.protocol._tracing import ForeignCode, Traced, adapter
 
@@ -23,6 +24,7 @@ __all__ = [
     "Arrays",
     "Backend",
     "Compiled",
+    "Dependence",
     "Executable",
     "ForeignCode",
     "Function",

@@ -8,6 +8,7 @@ import numpy as np
 
 from diface._errors import OptionError
 from diface.protocol._arrays import library_of, to_numpy
+from diface.protocol._dependence import Dependence
 
 Array: TypeAlias = Any
 Arrays: TypeAlias = list[Array]
@@ -108,6 +109,10 @@ class Backend:
     def prepare(self, task: Task, arrays: Arrays) -> Compiled | None:
         """Do a task's one-time work. With None, the default, a prepared object calls `run` every time."""
         return None
+
+    def sparsity(self, task: Task, arrays: Arrays) -> Dependence:
+        """Optional: which entries of the active arrays each entry of the task's results may depend on."""
+        raise NotImplementedError
 
     def supplies(self, method: str) -> bool:
         """Whether the optional method of this name is implemented, and allowed by a ``mode`` option."""

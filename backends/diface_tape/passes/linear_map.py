@@ -57,30 +57,26 @@ class LinearTape:
         dense: dict[Node, Term] = {}
         placed: dict[Node, list[Placed]] = {}
 
-        def give(node: Node, cotangent: Term) -> None:
-            if type(cotangent) is Placed:
-                placed.setdefault(node, []).append(cotangent)
-            else:
-                dense[node] = add(dense[node], cotangent) if node in dense else cotangent
-
-        def total(node: Node) -> Term | None:
-            if node in placed:
-                for built in add_placed(placed.pop(node), node.shape):
-                    give(node, built)
-            return dense.pop(node, None)
+        def total(node: Node) -> Term:
+            parts = add_placed(placed.pop(node), node.shape)
+            return functools.reduce(add, [dense.pop(node), *parts] if node in dense else parts)
 
         for output, cotangent in zip(self.outputs, cotangents):
             if type(output) is Node and output in linear:
-                give(output, cotangent)
+                dense[output] = add(dense[output], cotangent) if output in dense else cotangent
         for node in reversed(self.nodes):
-            cotangent = total(node)
-            if cotangent is not None:
-                flags = [type(arg) is Node and arg in linear for arg in node.args]
-                parts = node.op.transpose(cotangent, flags, *node.args, **node.params)
-                for arg, flag, part in zip(node.args, flags, parts):
-                    if flag and part is not None:
-                        give(arg, part)
-        return [zeros(x.shape, x.dtype) if (part := total(x)) is None else part for x in self.inputs]
+            cotangent = total(node) if node in placed else dense.pop(node, None)
+            if cotangent is None:
+                continue
+            flags = [type(arg) is Node and arg in linear for arg in node.args]
+            parts = node.op.transpose(cotangent, flags, *node.args, **node.params)
+            for arg, flag, part in zip(node.args, flags, parts):
+                if type(part) is Placed:
+                    placed.setdefault(arg, []).append(part)
+                elif flag and part is not None:
+                    dense[arg] = add(dense[arg], part) if arg in dense else part
+        totals = [total(x) if x in placed else dense.get(x) for x in self.inputs]
+        return [zeros(x.shape, x.dtype) if part is None else part for x, part in zip(self.inputs, totals)]
 
     @functools.cached_property
     def transposed(self) -> "LinearTape":

@@ -56,7 +56,8 @@ def linearize(
         else:
             tangent = node.op.jvp(incoming, node, *node.args, **node.params)
         if tangent is not None:
-            tangents[node] = broadcast(cast(tangent, node.dtype), node.shape)
+            fits = tangent.shape == node.shape and tangent.dtype == node.dtype
+            tangents[node] = tangent if fits else broadcast(cast(tangent, node.dtype), node.shape)
     images = [tangents.get(y) if type(y) is Node else None for y in outputs]
     images = [zeros(y.shape, y.dtype) if image is None else image for y, image in zip(outputs, images)]
     return outputs_now if concrete else outputs, carried, LinearTape.between(inputs, images)

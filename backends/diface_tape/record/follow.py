@@ -25,6 +25,7 @@ from diface_tape.record.adoption import release_all
 from diface_tape.record.blame import failing_line, raised_by_user
 from diface_tape.record.calls import adapt
 from diface_tape.record.leftovers import clean_up, shown
+from diface_tape.record.repeatable import same_recording, same_values
 from diface_tape.record.rules import load_rules
 from diface_tape.record.scope import Scope, current_scope, using
 from diface_tape.record.values import PYTHON_NUMBERS, Recorded, RecordedScalar, term, wrap, wrap_array
@@ -58,7 +59,7 @@ class Follower:
         assert task.function is not None
         self._function: Function = task.function
         self._task, self._originals, self._ways = task, originals[: task.n_inputs], ways
-        self._latest: list[Term] = []
+        self._latest: tuple[Arrays, list[Term]] = ([], [])
 
     def __call__(self, arrays: Arrays) -> Value:
         scope = current_scope()
@@ -104,9 +105,11 @@ class Follower:
         else:
             if scope.refusal is not None:
                 raise scope.refusal
+            if scope.tracers and self._task.native_only:
+                raise ForeignCode("jax")
         finally:
             scope.calls_jax, scope.refusal = state
-        self._latest = ys + aux
+        self._latest = arrays, ys + aux
         return [wrap(y) for y in ys], [wrap(item) for item in aux]
 
     def _call(self, way: str, inputs: Arrays) -> Value:
@@ -170,13 +173,14 @@ class Follower:
 
     def check_repeatable(self) -> None:
         """Raise unless calling f again gives what was recorded. Call it before the scope closes."""
-        recorded = [force(output) for output in self._latest]
-        if self._ways[0] == NUMPY:
-            again = self._plain_call()
-        else:
-            self([a if library_of(a) is None else to_numpy(a) for a in self._originals])
-            again = [force(output) for output in self._latest]
-        if len(again) != len(recorded) or not all(map(_agree, recorded, again)):
+        arrays, first = self._latest
+        variables = [term(array) for array in arrays[: self._task.n_active]]
+        self(arrays)
+        repeats = same_recording(variables, first, self._latest[1])
+        # The plain call comes last, so that whatever state f leaves behind is plain.
+        if repeats and self._ways[0] == NUMPY:
+            repeats = same_values([force(output) for output in first], self._plain_call())
+        if not repeats:
             raise not_repeatable()
 
 
@@ -201,15 +205,3 @@ def private_copy(array: Any) -> Any:
     ):
         return array
     return np.array(to_numpy(array))
-
-
-def _agree(recorded: Any, plain: Any) -> bool:
-    """Equal but for rounding, which another order of operations or a cancellation can magnify."""
-    if recorded.shape != plain.shape:
-        return False
-    if recorded.dtype.kind not in "fc" or not recorded.size:
-        return bool(np.array_equal(recorded, plain))
-    precision = max(np.finfo(a.dtype).eps for a in (recorded, plain) if a.dtype.kind in "fc")
-    scale = np.abs(np.where(np.isfinite(plain), plain, 0)).max()
-    floor = precision**0.5 * scale + precision**0.7
-    return bool(np.allclose(recorded, plain, rtol=precision**0.5, atol=floor, equal_nan=True))

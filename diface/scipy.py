@@ -1,0 +1,63 @@
+"""Adapters for the places where SciPy calls a derivative differently from how diface does."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from diface._core.registry import BackendLike
+from diface._prepare.operators import prepare_hvp, prepare_jacobian
+
+__all__ = ["curve_fit_jacobian", "hessp"]
+
+
+def hessp(f: Callable[..., Any], x0: Any, *args: Any, backend: BackendLike = "auto") -> Callable[..., Any]:
+    """Prepare the ``hessp`` of `scipy.optimize.minimize`.
+
+    Parameters
+    ----------
+    f, x0, *args
+        The objective, and examples of its arguments.
+    backend
+        As for `diface.jacobian`.
+
+    Returns
+    -------
+    callable
+        ``hessp(x, p, *args)``: the Hessian at x, times p.
+    """
+    start = np.atleast_1d(np.asarray(x0, float))
+    return functools.partial(_hessian_product, prepare_hvp(f, start, *args, backend=backend))
+
+
+def curve_fit_jacobian(
+    model: Callable[..., Any], xdata: Any, p0: Any, *, backend: BackendLike = "auto"
+) -> Callable[..., Any]:
+    """Prepare the ``jac`` of `scipy.optimize.curve_fit`.
+
+    Parameters
+    ----------
+    model, xdata, p0
+        As for ``curve_fit``: the model is called as ``model(xdata, *parameters)``.
+    backend
+        As for `diface.jacobian`.
+
+    Returns
+    -------
+    callable
+        ``jac(xdata, *parameters)``: a matrix with a column for each parameter.
+    """
+    # curve_fit converts these, and passes any other object on as it is.
+    data = np.asarray(xdata, float) if isinstance(xdata, list | tuple | np.ndarray) else xdata
+    start = np.atleast_1d(np.asarray(p0, float))
+    prepared = prepare_jacobian(lambda p, xdata: model(xdata, *p), start, data, backend=backend)
+    return functools.partial(_model_jacobian, prepared)
+
+
+def _hessian_product(prepared: Callable[..., Any], x: Any, p: Any, *args: Any) -> Any:
+    return prepared(x, *args, tangent=p)
+
+
+def _model_jacobian(prepared: Callable[..., Any], xdata: Any, *parameters: Any) -> Any:
+    return prepared(np.array(parameters, float), xdata)

@@ -1,0 +1,218 @@
+"""Whatever f captures may change between calls, and the answer follows it."""
+
+import collections
+import dataclasses
+import functools
+import sys
+import types
+
+import numpy as np
+import pytest
+import scipy.interpolate
+from support import EXACT, assert_close
+
+import diface as di
+
+X = np.array([1.0, 2.0])
+RATE = 2.0
+
+
+def rebound_closure():
+    k = 2.0
+
+    def change():
+        nonlocal k
+        k = 5.0
+
+    return lambda x: k * x, change
+
+
+def rebound_global():
+    def helper(x):
+        return [RATE * v for v in [x]][0]  # noqa: RUF015
+
+    return lambda x: helper(x), lambda: setattr(sys.modules[__name__], "RATE", RATE + 1)
+
+
+def array_in_place(n=2):
+    weights = np.ones((n, 2))
+    return lambda x: weights[-1] * x, lambda: weights.__setitem__((-1, 1), 7)
+
+
+def strided_view():
+    base = np.ones(4)
+    view = base[::2]
+    view.flags.writeable = False
+    return lambda x: view * x, lambda: base.fill(3)
+
+
+def nested_containers():
+    config = {"layers": [{"gain": 2.0}]}
+    return lambda x: config["layers"][0]["gain"] * x, lambda: config["layers"][0].update(gain=3.0)
+
+
+def growing_list():
+    terms = collections.deque([1.0])
+    return lambda x: sum(terms) * x, lambda: terms.append(4.0)
+
+
+def partial_argument():
+    weights = np.ones(2)
+    return functools.partial(lambda x, w: w * x, w=weights), lambda: weights.fill(4)
+
+
+def default_argument():
+    weights = np.ones(2)
+    return lambda x, w=weights: w * x, lambda: weights.fill(4)
+
+
+def attribute_behind_a_property():
+    class Model:
+        def __init__(self):
+            self.inner = types.SimpleNamespace(k=2.0)
+
+        @property
+        def k(self):
+            return self.inner.k
+
+        def rhs(self, x):
+            return self.k * x
+
+    model = Model()
+    return model.rhs, lambda: setattr(model.inner, "k", 9.0)
+
+
+def slot():
+    @dataclasses.dataclass(slots=True)
+    class Model:
+        k: float
+
+        def __call__(self, x):
+            return self.k * x
+
+    model = Model(2.0)
+    return model, lambda: setattr(model, "k", 3.0)
+
+
+def class_attribute(shadow=False):
+    class Model:
+        k = 2.0
+
+        def __call__(self, x):
+            return self.k * x
+
+    model = Model()
+    return model, lambda: setattr(model if shadow else Model, "k", 3.0)
+
+
+def attribute_that_appears():
+    settings = types.SimpleNamespace()
+    return lambda x: getattr(settings, "gain", 1.0) * x, lambda: setattr(settings, "gain", 3.0)
+
+
+def attribute_by_computed_name():
+    class Settings:
+        k1 = 2.0
+
+    return lambda x: getattr(Settings, f"k{len(x) - 1}") * x, lambda: setattr(Settings, "k1", 3.0)
+
+
+def module_attribute():
+    config = types.ModuleType("config")
+    config.k = 2.0
+    return lambda x: config.k * x, lambda: setattr(config, "k", 3.0)
+
+
+def replaced_function():
+    steps = {"act": np.sin}
+    return lambda x: steps["act"](x), lambda: steps.update(act=np.exp)
+
+
+def library_object():
+    spline = scipy.interpolate.CubicSpline([0, 1, 2], [1.0, 3.0, 2.0])
+    return lambda x: spline(0.5) * x, lambda: spline.c.fill(1.0)
+
+
+def behind_a_decorator():
+    weights = np.ones(2)
+    return np.errstate(all="ignore")(lambda x: weights * x), lambda: weights.fill(4)
+
+
+def behind_a_prepared_object():
+    weights = np.ones(2)
+    inner = di.prepare_gradient(lambda x: np.sum(weights * x**2), X)
+    return lambda x: inner(x), lambda: weights.fill(4)
+
+
+KINDS = [
+    *(
+        rebound_closure,
+        rebound_global,
+        array_in_place,
+        functools.partial(array_in_place, 50_000),
+        strided_view,
+    ),
+    *(nested_containers, growing_list, partial_argument, default_argument, attribute_behind_a_property, slot),
+    *(class_attribute, functools.partial(class_attribute, True), attribute_that_appears),
+    *(attribute_by_computed_name, module_attribute, replaced_function, library_object, behind_a_decorator),
+    behind_a_prepared_object,
+]
+
+
+@pytest.mark.parametrize("make", KINDS)
+def test_a_change_is_seen(make):
+    f, change = make()
+    prepared = di.prepare_jacobian(f, X, backend="tape")
+    before = [prepared(X) for _ in range(3)][-1]
+    assert prepared.info.preparations == 1
+    change()
+    want = di.jacobian(f, X, backend="finite_diff")
+    assert not np.allclose(before, want)
+    assert_close(prepared(X), want, 1e-6)
+
+
+@pytest.mark.parametrize("backend", EXACT)
+def test_jax_code_is_watched_too(backend):
+    import jax.numpy as jnp
+
+    weights = np.ones(2)
+    prepared = di.prepare_gradient(lambda x: jnp.sum(weights * x), X, backend=backend)
+    prepared(X)
+    weights[0] = 5
+    assert_close(prepared(X), [5, 1])
+
+
+@pytest.mark.parametrize("backend", EXACT)
+def test_an_object_among_the_arguments_is_watched(backend):
+    settings = types.SimpleNamespace(k=np.ones(2))
+    prepared = di.prepare_gradient(lambda x, s: s.k @ x, X, settings, backend=backend)
+    prepared(X, settings)
+    settings.k[1] = 3
+    assert_close(prepared(X, settings), [1, 3])
+
+
+def test_what_f_never_reads_costs_no_preparation():
+    class Trainer:
+        def __init__(self):
+            self.history, self.k = [], 2.0
+
+        def loss(self, x):
+            return self.k * x[0]
+
+    trainer = Trainer()
+    prepared = di.prepare_gradient(trainer.loss, X)
+    trainer.history.append(1.0)
+    trainer.k = float("2")
+    assert_close(prepared(X), [2, 0])
+    assert prepared.info.preparations == 1
+
+
+def test_a_read_only_array_is_trusted_until_refresh():
+    weights = np.ones(2)
+    weights.flags.writeable = False
+    prepared = di.prepare_gradient(lambda x: weights @ x, X)
+    weights.flags.writeable = True
+    weights[0] = 4
+    assert_close(prepared(X), [1, 1])
+    prepared.refresh()
+    assert_close(prepared(X), [4, 1])
