@@ -1,1 +1,1 @@
-"""JAX code as a tape, by way of its jaxpr."""
+"""JAX code on the tape: it is traced to a jaxpr, whose equations are replayed as primitives."""

@@ -1,0 +1,95 @@
+"""Calling a JAX function on recorded values."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from diface_tape.graph import Node, Term
+from diface_tape.jaxpr import rules  # noqa: F401  (registers them)
+from diface_tape.jaxpr.closures import substitute
+from diface_tape.jaxpr.functions import Spec, at_once, is_key, suspended
+from diface_tape.jaxpr.replay import from_raw, run
+from diface_tape.primitives.layout import cast
+from diface_tape.record.scope import current_scope, pin
+from diface_tape.record.values import Recorded, is_active, plain, term, wrap
+
+NEEDS_VALUES = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.NonConcreteBooleanIndexError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.TracerArrayConversionError,
+)
+"""What JAX raises for code that it cannot trace without the values."""
+
+
+def call_jax(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """``fn(*args, **kwargs)``, where any of the three may hold recorded values."""
+    call = (fn, tuple(args), dict(kwargs))
+    found: dict[int, Any] = {}
+    substitute(call, lambda value: found.setdefault(id(value), value))
+    if not found:
+        with suspended():
+            return fn(*args, **kwargs)
+    try:
+        return _replay(call, list(found.values()))
+    except (*NEEDS_VALUES, TypeError):
+        # A shape, a mask or a count may be given as a recorded value, which a guard can vouch for.
+        scope = current_scope()
+        if scope is None or not scope.calls_jax or all(map(is_active, found.values())):
+            raise
+    return call_jax(*substitute(call, lambda value: value if is_active(value) else plain(value)))
+
+
+def _replay(call: tuple[Any, ...], values: list[Any]) -> Any:
+    terms = [term(value) for value in values]
+    specs = [
+        Spec(t.shape, jax.dtypes.canonicalize_dtype(t.dtype), weak_type=getattr(value, "weak", False))
+        for t, value in zip(terms, values)
+    ]
+    leaves: list[Any] = []
+    structures = []
+
+    def flat(*tracers: Any) -> list[Any]:
+        by_id = {id(value): tracer for value, tracer in zip(values, tracers)}
+        fn, args, kwargs = substitute(call, lambda value: by_id[id(value)])
+        leaves[:], structure = jax.tree.flatten(fn(*args, **kwargs))
+        structures.append(structure)
+        return [leaf for leaf in leaves if isinstance(leaf, jax.core.Tracer)]
+
+    with suspended():
+        jaxpr = jax.make_jaxpr(flat)(*specs)
+    results = run(jaxpr, [cast(t, spec.dtype) for t, spec in zip(terms, specs)], jax.config.jax_enable_x64)
+    wrapped = map(_result, results, jaxpr.out_avals)
+    return structures[0].unflatten(
+        [next(wrapped) if isinstance(leaf, jax.core.Tracer) else leaf for leaf in leaves]
+    )
+
+
+def _result(result: Term, aval: Any) -> Any:
+    if type(result) is Node and not is_key(aval):
+        return wrap(result, aval.weak_type)
+    value = pin(result)
+    with at_once(jax.config.jax_enable_x64):
+        return from_raw(jnp.asarray(np.array(value)), aval)
+
+
+class At:
+    """``x.at`` of a recorded array, and ``x.at[index]``."""
+
+    def __init__(self, array: Recorded, *index: Any) -> None:
+        self._array, self._index = array, index
+
+    def __getitem__(self, index: Any) -> "At":
+        return At(self._array, index)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_") or not self._index:
+            raise AttributeError(name)
+
+        def method(array: Any, index: Any, *args: Any, **kwargs: Any) -> Any:
+            return getattr(jnp.asarray(array).at[index], name)(*args, **kwargs)
+
+        return lambda *args, **kwargs: call_jax(method, (self._array, *self._index, *args), kwargs)

@@ -1,0 +1,220 @@
+"""Running a jaxpr on terms, an equation at a time."""
+
+import functools
+import linecache
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Literal, jaxprs_in_params
+
+from diface import NoRuleError
+from diface.protocol import is_library_file, is_tracer
+from diface_tape.graph import Node, Term, force, zeros
+from diface_tape.jaxpr.borrowed import JAX_CALL, by_dtype, unpack
+from diface_tape.jaxpr.functions import JaxFunction, Spec, at_once, is_key, joined, joined_spec
+from diface_tape.primitives.layout import cast
+from diface_tape.record.scope import current_scope
+from diface_tape.record.values import term
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+RULES: dict[str, Callable[..., Any]] = {}
+"""By the name of JAX's primitive: ``rule(step, *terms)`` gives a term or a list of them, or NotImplemented
+to leave the equation to JAX."""
+CARRY_KEYS: set[str] = set()
+"""The primitives whose rules are also right for the raw words of random keys."""
+_UNPREDICTABLE = {"while", "cond", "random_bits", "random_split", "random_fold_in", "threefry2x32"}
+
+
+def replays(*names: str, keys: bool = False) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, rule))
+        CARRY_KEYS.update(names if keys else ())
+        return rule
+
+    return register
+
+
+def raw_spec(aval: Any) -> Spec:
+    """The shape and dtype with which the tape holds a value of this type."""
+    spec = Spec(aval.shape, aval.dtype)
+    return jax.eval_shape(jax.random.key_data, spec) if is_key(aval) else spec
+
+
+def from_raw(array: Any, aval: Any) -> Any:
+    return jax.random.wrap_key_data(array, impl=_key_kind(aval.dtype)) if is_key(aval) else array
+
+
+def to_raw(array: Any) -> Any:
+    return jax.random.key_data(array) if is_key(array) else array
+
+
+@functools.cache
+def _key_kind(dtype: Any) -> Any:
+    kinds = []
+    jax.eval_shape(lambda key: kinds.append(jax.random.key_impl(key)), Spec((), dtype))
+    return kinds[0]
+
+
+def constant(value: Any, aval: Any) -> Term:
+    if is_tracer(value):
+        return cast(term(to_raw(value)), raw_spec(aval).dtype)
+    if is_key(aval):
+        with at_once(jax.config.jax_enable_x64):
+            return np.asarray(to_raw(value))
+    array = np.asarray(value, aval.dtype)
+    return array[()] if isinstance(value, jax.Array) or not array.shape else term(array)
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """All equations of a jaxpr, those of the jaxprs inside it included."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from equations(inner)
+
+
+def is_active(value: Term) -> bool:
+    return type(value) is Node and value.active
+
+
+class Body:
+    """A jaxpr, callable on terms. What is learnt about its equations serves every call."""
+
+    def __init__(self, jaxpr: Any, x64: bool) -> None:
+        constants = getattr(jaxpr, "consts", ())
+        jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+        self._inputs, self._outputs = jaxpr.invars, jaxpr.outvars
+        self._constants = {var: constant(value, var.aval) for var, value in zip(jaxpr.constvars, constants)}
+        live = {var for var in jaxpr.outvars if not isinstance(var, Literal)}
+        self._steps: list[Step] = []
+        for equation in reversed(jaxpr.eqns):
+            if equation.effects or not live.isdisjoint(equation.outvars):
+                live.update(var for var in equation.invars if not isinstance(var, Literal))
+                self._steps.append(Step(equation, x64))
+        self._steps.reverse()
+
+    def __call__(self, *args: Term) -> list[Term]:
+        values = {**self._constants, **dict(zip(self._inputs, args, strict=True))}
+
+        def read(var: Any) -> Term:
+            return constant(var.val, var.aval) if isinstance(var, Literal) else values[var]
+
+        for step in self._steps:
+            values.update(zip(step.equation.outvars, step(*map(read, step.equation.invars))))
+        return [read(var) for var in self._outputs]
+
+
+class Step:
+    """One equation. ``step[name]`` is a parameter of it."""
+
+    def __init__(self, equation: Any, x64: bool) -> None:
+        self.equation, self.params, self.x64 = equation, equation.params, x64
+        self.name: str = equation.primitive.name
+        self.memo: dict[Any, Any] = {}
+        avals = [var.aval for var in (*equation.invars, *equation.outvars)]
+        if not all(type(aval) is jax.core.ShapedArray for aval in avals):
+            raise self.refusal("The tape takes only immutable arrays, and so cannot follow")
+        keyed = any(map(is_key, avals))
+        self._rule = None if keyed and self.name not in CARRY_KEYS else RULES.get(self.name)
+        outputs = avals[len(equation.invars) :]
+        self.results = [raw_spec(aval) for aval in outputs] if keyed else outputs
+        self._narrow = any(r.dtype.kind == "V" and r.dtype != jax.dtypes.float0 for r in self.results)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.params[name]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.results[0].shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.results[0].dtype
+
+    def __call__(self, *args: Term) -> list[Term]:
+        active = any(map(is_active, args))
+        if self._narrow and active:
+            raise self.refusal("The tape has no bfloat16 or 8-bit floats, and so cannot follow")
+        if self.results and all(result.dtype == jax.dtypes.float0 for result in self.results):
+            return [zeros(result.shape, np.dtype(bool)) for result in self.results]
+        if self._rule is None or self._narrow or (not active and self._suits_jax):
+            return self.borrow(*args)
+        found = self._rule(self, *args)
+        if found is NotImplemented:
+            return self.borrow(*args)
+        return [
+            value if result.dtype == jax.dtypes.float0 else cast(value, result.dtype)
+            for value, result in zip(found if type(found) is list else [found], self.results, strict=True)
+        ]
+
+    @functools.cached_property
+    def _suits_jax(self) -> bool:
+        """Where no derivative flows, JAX runs loops and draws numbers faster, and needs no guards."""
+        inner = [e for jaxpr in jaxprs_in_params(self.params) for e in equations(jaxpr)]
+        names = {equation.primitive.name for equation in (self.equation, *inner)}
+        return not names.isdisjoint(_UNPREDICTABLE) and not self.equation.effects
+
+    def body(self, jaxpr: Any) -> Body:
+        if id(jaxpr) not in self.memo:
+            self.memo[id(jaxpr)] = Body(jaxpr, self.x64)
+        return self.memo[id(jaxpr)]
+
+    def bind(self, *arrays: Any) -> list[Any]:
+        """The equation on JAX arrays, with keys as raw words."""
+        equation, primitive = self.equation, self.equation.primitive
+        operands = [from_raw(jnp.asarray(array), var.aval) for array, var in zip(arrays, equation.invars)]
+        with equation.ctx.manager:
+            results = primitive.bind(*operands, **primitive.get_bind_params(self.params))
+        return [to_raw(result) for result in (results if primitive.multiple_results else [results])]
+
+    @functools.cached_property
+    def functions(self) -> list[tuple[list[int], JaxFunction]]:
+        """For each dtype among the results, their positions and the function that gives them `joined`."""
+
+        def function(group: list[int]) -> JaxFunction:
+            def call(*arrays: Any) -> Any:
+                results = self.bind(*arrays)
+                return joined([results[i] for i in group])
+
+            return JaxFunction(call, joined_spec([self.results[i] for i in group]), self.x64, self.describe)
+
+        return [(group, function(group)) for group in by_dtype(enumerate(self.results))]
+
+    def assemble(self, node_for: Callable[[list[int], JaxFunction], Term]) -> list[Term]:
+        """The results, out of one node for each of `functions`."""
+        results = {}
+        for group, function in self.functions:
+            shapes = [self.results[i].shape for i in group]
+            results.update(zip(group, unpack(node_for(group, function), shapes)))
+        return [results[i] for i in range(len(results))]
+
+    def borrow(self, *args: Term) -> list[Term]:
+        scope = current_scope()
+        if not self.results and (scope is None or scope.abstract):
+            return []
+        if self.results and any(type(arg) is Node for arg in args):
+            return self.assemble(lambda _, function: JAX_CALL(*args, function=function))
+        values = [force(arg) for arg in args]
+        with at_once(self.x64):
+            return [np.asarray(result)[()] for result in self.bind(*values)]
+
+    def describe(self) -> str:
+        frames = getattr(self.equation.source_info.traceback, "frames", ())
+        own = (f for f in frames if not is_library_file(f.file_name) and "diface_" not in f.file_name)
+        frame = next(own, None)
+        if frame is None:
+            return f"JAX's {self.name}."
+        source = linecache.getline(frame.file_name, frame.line_num).strip()
+        return f"JAX's {self.name}.\n  at {os.path.basename(frame.file_name)}:{frame.line_num}   {source}"
+
+    def refusal(self, cause: str) -> NoRuleError:
+        return NoRuleError(f"{cause} {self.describe()}\nUse backend='jax'.")
+
+
+def run(jaxpr: Any, args: Sequence[Term], x64: bool) -> list[Term]:
+    with jax.enable_x64(x64):
+        return Body(jaxpr, x64)(*args)

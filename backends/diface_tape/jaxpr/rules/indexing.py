@@ -1,0 +1,148 @@
+"""JAX's primitives that read and write at computed positions. All work on flat positions."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from diface_tape.graph import Node, Shape, Term, zeros
+from diface_tape.jaxpr.replay import Step, replays
+from diface_tape.primitives import elementwise as ew
+from diface_tape.primitives.indexing import along, gather, index, scatter_add, take, update
+from diface_tape.primitives.layout import broadcast, cast, inverse_permutation, permute, ravel, reshape
+from diface_tape.primitives.reductions import ARGSORT, SEARCHSORTED
+
+_MODES = jax.lax.GatherScatterMode
+
+
+def _strides(shape: Shape) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def _counter(shape: Shape, axis: int) -> Any:
+    """Each entry's index along an axis, in a shape that broadcasts to ``shape``."""
+    return np.arange(shape[axis]).reshape([-1 if other == axis else 1 for other in range(len(shape))])
+
+
+def _clamped(start: Term, highest: int) -> Term:
+    return ew.minimum(ew.maximum(cast(start, np.dtype(np.intp)), 0), highest)
+
+
+def take_along(x: Term, indices: Term, axis: int) -> Term:
+    positions = ew.multiply(indices, _strides(x.shape)[axis])
+    offsets = sum(_counter(x.shape, a) * n for a, n in enumerate(_strides(x.shape)) if a != axis)
+    return take(x, ew.add(positions, offsets))
+
+
+def _window_key(shape: Shape, starts: Sequence[Term], sizes: Shape) -> tuple[range, ...]:
+    firsts = [int(_clamped(start, n - size)) for start, n, size in zip(starts, shape, sizes)]
+    return tuple(range(first, first + size) for first, size in zip(firsts, sizes))
+
+
+@replays("dynamic_slice")
+def _dynamic_slice(step: Step, x: Term, *starts: Term) -> Term:
+    if not any(type(start) is Node for start in starts):
+        return index(x, _window_key(x.shape, starts, step.shape))
+    for axis, (start, size) in enumerate(zip(starts, step.shape)):
+        if size != x.shape[axis]:
+            x = gather(x, ew.add(_clamped(start, x.shape[axis] - size), np.arange(size)), axis)
+    return x
+
+
+@replays("dynamic_update_slice")
+def _dynamic_update_slice(step: Step, x: Term, part: Term, *starts: Term) -> Term:
+    if not math.prod(part.shape):
+        return x
+    if not any(type(start) is Node for start in starts):
+        return update(x, part, _window_key(x.shape, starts, part.shape))
+    inside: Term = np.True_
+    for axis, (start, size) in enumerate(zip(starts, part.shape)):
+        if size != x.shape[axis]:
+            offsets = ew.subtract(_counter(x.shape, axis), _clamped(start, x.shape[axis] - size))
+            nearest = _clamped(offsets, size - 1)
+            inside = ew.logical_and(inside, ew.equal(offsets, nearest))
+            part = gather(part, ravel(nearest), axis)
+    return ew.where(inside, part, x)
+
+
+def _windows(shape: Shape, indices: Term, sizes: Shape, numbers: Any) -> tuple[Term, Term]:
+    """Flat positions of the windows that a gather reads or a scatter writes, moved to lie within ``shape``,
+    and whether each did so already. Both kinds of dimension numbers have these fields, in this order."""
+    window_axes, dropped, indexed, batching, batching_in_indices = numbers
+    strides, batch = _strides(shape), indices.shape[:-1]
+    first: Term = zeros(batch, np.dtype(np.intp))
+    inside: Term = np.True_
+    for column, axis in enumerate(indexed):
+        start = index(indices, along(indices.shape, len(batch), column))
+        moved = _clamped(start, shape[axis] - sizes[axis])
+        first, inside = (
+            ew.add(first, ew.multiply(moved, strides[axis])),
+            ew.logical_and(inside, ew.equal(moved, start)),
+        )
+    for axis, other in zip(batching, batching_in_indices):
+        first = ew.add(first, _counter(batch, other) * strides[axis])
+    kept = [axis for axis in range(len(shape)) if axis not in dropped and axis not in batching]
+    window = tuple(sizes[axis] for axis in kept)
+    offsets = sum((_counter(window, i) * strides[a] for i, a in enumerate(kept)), np.zeros(window, np.intp))
+    rank = len(batch) + len(window)
+    order = inverse_permutation((*(axis for axis in range(rank) if axis not in window_axes), *window_axes))
+    column_shape = batch + (1,) * len(window)
+    positions = ew.add(reshape(first, column_shape), offsets)
+    return permute(positions, order), permute(reshape(broadcast(inside, batch), column_shape), order)
+
+
+def _always(condition: Term) -> bool:
+    return type(condition) is not Node and bool(condition.all())
+
+
+@replays("gather")
+def _gather(step: Step, x: Term, indices: Term) -> Any:
+    if not math.prod(x.shape) or step["mode"] not in (
+        _MODES.CLIP,
+        _MODES.FILL_OR_DROP,
+        _MODES.PROMISE_IN_BOUNDS,
+    ):
+        return NotImplemented
+    positions, inside = _windows(x.shape, indices, step["slice_sizes"], step["dimension_numbers"])
+    taken = take(x, positions)
+    if step["mode"] != _MODES.FILL_OR_DROP or _always(inside):
+        return taken
+    return ew.where(inside, taken, np.asarray(step["fill_value"], x.dtype)[()])
+
+
+@replays("scatter", "scatter-add", "scatter-sub", "scatter_add", "scatter_sub")
+def _scatter(step: Step, x: Term, indices: Term, parts: Term) -> Any:
+    size, numbers = math.prod(x.shape), step["dimension_numbers"]
+    if not size or not math.prod(parts.shape):
+        return x
+    if step.name == "scatter" and step["update_jaxpr"] is not None:
+        return NotImplemented
+    lengths = (parts.shape[axis] for axis in numbers.update_window_dims)
+    unit = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
+    sizes = tuple(1 if axis in unit else next(lengths) for axis in range(len(x.shape)))
+    positions, inside = _windows(x.shape, indices, sizes, numbers)
+    keeps_all = step["mode"] == _MODES.CLIP or _always(inside)
+    if (
+        step.name == "scatter"
+        and keeps_all
+        and type(positions) is not Node
+        and positions.size == math.prod(sizes)
+    ):
+        corner = np.unravel_index(positions.flat[0], x.shape) if x.shape else ()
+        return update(x, reshape(parts, sizes), _window_key(x.shape, corner, sizes))
+    # What is dropped goes to one spare position at the end.
+    positions = ravel(positions if keeps_all else ew.where(inside, positions, size))
+    if step.name == "scatter":
+        return reshape(_overwrite(ravel(x), positions, ravel(parts)), x.shape)
+    sums = reshape(index(scatter_add(ravel(parts), positions, 0, size + 1), (range(size),)), x.shape)
+    return ew.add(x, sums) if step.name.endswith("add") else ew.subtract(x, sums)
+
+
+def _overwrite(x: Term, positions: Term, parts: Term) -> Term:
+    """Of several parts for one position the last one stays, as on JAX's CPU."""
+    order, targets = ARGSORT(positions, axis=0), np.arange(x.shape[0])
+    ranked = gather(positions, order)
+    last = ew.maximum(ew.subtract(SEARCHSORTED(ranked, targets, side="right"), 1), 0)
+    return ew.where(ew.equal(gather(ranked, last), targets), gather(parts, gather(order, last)), x)
