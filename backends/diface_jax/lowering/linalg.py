@@ -1,0 +1,125 @@
+"""Linear algebra and Fourier transforms in JAX."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from diface_jax.lowering.evaluate import RULES, available, lowers
+from diface_jax.lowering.tape_rules import in_terms, lower_with_tape_rule, on_host
+from diface_tape.graph import PRIMITIVES
+from diface_tape.primitives import decompositions, linalg
+from diface_tape.primitives.banded import SOLVE_BANDED, transposed_bands
+from diface_tape.primitives.matrices import hermitian
+
+RULES.update(
+    solve=jnp.linalg.solve,
+    inv=jnp.linalg.inv,
+    det=jnp.linalg.det,
+    slogdet=lambda a: jnp.stack(jnp.linalg.slogdet(a)),
+    fft=lambda x, inverse: jnp.fft.ifft(x, norm="forward") if inverse else jnp.fft.fft(x),
+    rfft=jnp.fft.rfft,
+)
+lower_with_tape_rule(linalg.root, jnp.sqrt)
+
+
+@lowers("irfft")
+def _irfft(x: Any, n: int) -> Any:
+    # NumPy ignores the imaginary parts that a real signal cannot have. A GPU does not.
+    return jnp.fft.irfft(jnp.where(2 * jnp.arange(x.shape[-1]) % n == 0, x.real, x), n, norm="forward")
+
+
+def _common_stacks(*matrices: Any) -> list[Any]:
+    stack = jnp.broadcast_shapes(*(matrix.shape[:-2] for matrix in matrices))
+    return [jnp.broadcast_to(matrix, stack + matrix.shape[-2:]) for matrix in matrices]
+
+
+@lowers("solve_triangular")
+def _solve_triangular(a: Any, b: Any, lower: bool, unit: bool) -> Any:
+    return jax.lax.linalg.triangular_solve(*_common_stacks(a, b), left_side=True, lower=lower, unit_diagonal=unit)
+
+
+@lowers("cholesky")
+def _cholesky(a: Any) -> Any:
+    return jax.lax.linalg.cholesky(in_terms(functools.partial(hermitian, lower=True), a), symmetrize_input=False)
+
+
+@lowers("solve_banded")
+def _solve_banded(a: Any, b: Any, upper: int) -> Any:
+    a, b = _common_stacks(a, b)
+    fixed = jax.lax.stop_gradient(a)
+    return jax.lax.custom_linear_solve(
+        lambda x: in_terms(functools.partial(SOLVE_BANDED.product, upper=upper), a, x),
+        b,
+        lambda _, b: on_host(SOLVE_BANDED, fixed, b, upper=upper),
+        lambda _, b: on_host(
+            SOLVE_BANDED,
+            in_terms(functools.partial(transposed_bands, upper=upper), fixed),
+            b,
+            upper=a.shape[-2] - 1 - upper,
+        ),
+    )
+
+
+def _along(function: Any, a: Any, direction: Any) -> Any:
+    return jax.jvp(function, (a,), (direction,))[1]
+
+
+@lowers("cofactors")
+def _cofactors(a: Any, *directions: Any) -> Any:
+    def gradient(a: Any) -> Any:
+        value, transposed = jax.vjp(RULES["det"], a)
+        return transposed(jnp.ones_like(value))[0]
+
+    a, *spread = _common_stacks(a, *directions)
+    for direction in spread:
+        gradient = functools.partial(_along, gradient, direction=direction)
+    return gradient(a)
+
+
+@lowers("expm")
+@jax.jit
+def _expm(a: Any) -> Any:
+    """JAX's own choice of scaling loses digits, and gives NaN for a stiff matrix."""
+    size = jax.lax.stop_gradient(abs(a).sum(-2, keepdims=True).max(-1, keepdims=True))
+    squarings = jnp.maximum(jnp.frexp(size)[1] + 1, 0)
+    small, one = a * jnp.ldexp(jnp.ones_like(size), -squarings), jnp.eye(a.shape[-1], dtype=a.dtype)
+    terms = jnp.arange(16, 0, -1, dtype=size.dtype)
+    change = jax.lax.scan(lambda total, k: (small @ (one + total) / k, None), jnp.zeros_like(a), terms)[0]
+
+    def square(x: Any, step: Any) -> tuple[Any, None]:
+        due = step < squarings
+        return jax.lax.cond(due.any(), lambda x: jnp.where(due, x @ x, x), lambda x: x, x), None
+
+    result = jax.lax.scan(square, one + change, jnp.arange(_MAX_SQUARINGS, dtype=squarings.dtype))[0]
+    return result * jnp.where(squarings > _MAX_SQUARINGS, jnp.nan, 1).astype(size.dtype)
+
+
+_MAX_SQUARINGS = 48
+RULES["expm_frechet"] = lambda a, e: _along(_expm, *_common_stacks(a, e))
+
+
+def _packed(routine: Any) -> Any:
+    def value(a: Any, **params: Any) -> Any:
+        factors = routine(a, **params)
+        return jnp.concatenate([f.reshape(*a.shape[:-2], -1).astype(a.dtype) for f in factors], -1)
+
+    return value
+
+
+# JAX's rules give rounding noise for the vectors of repeated eigenvalues, and turn complex vectors in a way
+# that LAPACK does not. So JAX decomposes, and the tape's rules differentiate.
+lower_with_tape_rule(
+    decompositions.EIGH,
+    _packed(lambda a, lower: jax.lax.linalg.eigh(a, lower=lower, symmetrize_input=False)[::-1]),
+)
+lower_with_tape_rule(decompositions.SVD, _packed(lambda a, full: jnp.linalg.svd(a, full)))
+lower_with_tape_rule(decompositions.QR, _packed(lambda a, full: jax.lax.linalg.qr(a, full_matrices=full)))
+lower_with_tape_rule(decompositions.LU, _packed(lambda a: jax.lax.linalg.lu(a)[:2]))
+lower_with_tape_rule(decompositions.EIG)
+lower_with_tape_rule(decompositions.ROW_ORDER, lambda pivots, rows: jax.lax.linalg.lu_pivots_to_permutation(pivots, rows).astype(available(np.intp)))
+for _op in PRIMITIVES.values():
+    if isinstance(_op, decompositions.Factor | decompositions.PseudoInverse):
+        lower_with_tape_rule(_op, _op.evaluate)

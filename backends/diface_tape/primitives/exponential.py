@@ -1,0 +1,59 @@
+"""The exponential of a stack of square matrices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from diface_tape.graph import Primitive, Shape, Term, zeros
+from diface_tape.primitives import elementwise as ew
+from diface_tape.primitives.layout import Flags, unbroadcast
+from diface_tape.primitives.linalg import OfSquareMatrix
+from diface_tape.primitives.matrices import aligned, entries, join
+from diface_tape.primitives.products import transposed
+
+
+class Expm(OfSquareMatrix):
+    def evaluate(self, a: Any) -> Any:
+        from scipy import linalg
+
+        finite = np.isfinite(a).all((-2, -1), keepdims=True)
+        return np.where(finite, linalg.expm(np.where(finite, a, 0)), np.nan)
+
+    def jvp(self, tangents: Sequence[Term], result: Term, a: Term) -> Term:
+        return FRECHET(a, tangents[0])
+
+
+class Frechet(Primitive):
+    """The derivative of the exponential at a, along e: a corner of the exponential of [[a, e], [0, a]]."""
+
+    def evaluate(self, a: Any, e: Any) -> Any:
+        size = ew.nonzero(abs(e).sum((-2, -1), keepdims=True))
+        return _corner(expm(_blocks(a, e / size))) * size
+
+    def infer(self, a: Term, e: Term) -> tuple[Shape, Any]:
+        return np.broadcast_shapes(a.shape, e.shape), a.dtype
+
+    def jvp(self, tangents: Sequence[Term | None], result: Term, a: Term, e: Term) -> Term:
+        da, de = tangents
+        if da is None:
+            return FRECHET(a, de)
+        return _corner(FRECHET(_blocks(a, e), _blocks(da, zeros(e.shape, e.dtype) if de is None else de)))
+
+    def transpose(self, ct: Term, linear: Flags, a: Term, e: Term) -> list[Term | None]:
+        return [None, unbroadcast(FRECHET(transposed(a), ct), e.shape)]
+
+    def batch(self, batched: Flags, *args: Term) -> Term:
+        return FRECHET(*aligned(batched, args))
+
+
+def _blocks(a: Term, e: Term) -> Term:
+    return join([join([a, e], -1), join([zeros(a.shape[-2:], a.dtype), a], -1)], -2)
+
+
+def _corner(blocks: Term) -> Term:
+    n = blocks.shape[-1] // 2
+    return entries(entries(blocks, -2, range(n)), -1, range(n, 2 * n))
+
+
+expm, FRECHET = Expm("expm"), Frechet("expm_frechet")

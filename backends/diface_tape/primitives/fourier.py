@@ -1,0 +1,60 @@
+"""Discrete Fourier transforms along the last axis, with no normalisation in either direction."""
+
+from typing import Any
+
+import numpy as np
+
+from diface_tape.graph import Linear, Shape, Term
+from diface_tape.primitives import elementwise as ew
+from diface_tape.primitives.layout import Flags
+
+
+class _Transform(Linear):
+    def batch(self, batched: Flags, x: Term, **params: Any) -> Term:
+        return self(x, **params)
+
+
+class Fft(_Transform):
+    """Of a complex array. Its matrix is symmetric."""
+
+    def evaluate(self, x: Any, inverse: bool) -> Any:
+        return np.fft.ifft(x, norm="forward") if inverse else np.fft.fft(x)
+
+    def infer(self, x: Term, inverse: bool) -> tuple[Shape, Any]:
+        return x.shape, x.dtype
+
+    def transpose(self, ct: Term, linear: Flags, x: Term, inverse: bool) -> list[Term]:
+        return [FFT(ct, inverse=inverse)]
+
+
+class Rfft(_Transform):
+    def evaluate(self, x: Any) -> Any:
+        return np.fft.rfft(x)
+
+    def infer(self, x: Term) -> tuple[Shape, Any]:
+        return (*x.shape[:-1], x.shape[-1] // 2 + 1), np.result_type(x.dtype, np.complex64)
+
+    def transpose(self, ct: Term, linear: Flags, x: Term) -> list[Term]:
+        n = x.shape[-1]
+        return [IRFFT(ew.scale(ew.conj(ct), 1 / _multiplicity(n, x.dtype)), n=n)]
+
+
+class Irfft(_Transform):
+    """From ``n // 2 + 1`` complex entries to n real ones."""
+
+    def evaluate(self, x: Any, n: int) -> Any:
+        return np.fft.irfft(x, n, norm="forward")
+
+    def infer(self, x: Term, n: int) -> tuple[Shape, Any]:
+        return (*x.shape[:-1], n), ew.real_dtype(x.dtype)
+
+    def transpose(self, ct: Term, linear: Flags, x: Term, n: int) -> list[Term]:
+        return [ew.scale(ew.conj(RFFT(ct)), _multiplicity(n, ct.dtype))]
+
+
+def _multiplicity(n: int, dtype: Any) -> Term:
+    """How often each entry of half a spectrum stands in the whole."""
+    return np.where(2 * np.arange(n // 2 + 1) % n == 0, 1, 2).astype(dtype)
+
+
+FFT, RFFT, IRFFT = Fft("fft"), Rfft("rfft"), Irfft("irfft")

@@ -1,0 +1,264 @@
+"""Linear systems, Cholesky factors and determinants, of stacks of matrices with a floating-point dtype.
+
+Nothing here raises on a bad matrix. It gives NaN, which fails the guard that the surface has left.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from diface_tape.graph import Primitive, Shape, Term, zeros
+from diface_tape.primitives import elementwise as ew
+from diface_tape.primitives.indexing import gather, stack
+from diface_tape.primitives.layout import STOP_GRADIENT, Flags, cast, move_axis, reshape, unbroadcast
+from diface_tape.primitives.matrices import (
+    aligned,
+    each_matrix,
+    entries,
+    hermitian,
+    of_one_dtype,
+    or_nan,
+    sum_along,
+    triangle,
+)
+from diface_tape.primitives.products import adjoint, transposed
+
+
+class Solver(Primitive):
+    """x with ``a @ x == b``, where b is a stack of matrices too. The stack axes broadcast."""
+
+    def __call__(self, *args: Term, **params: Any) -> Term:
+        return super().__call__(*of_one_dtype(*args), **params)
+
+    def infer(self, a: Term, b: Term, **params: Any) -> tuple[Shape, Any]:
+        return np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) + b.shape[-2:], a.dtype
+
+    def product(self, a: Term, x: Term, **params: Any) -> Term:
+        """The part of ``a @ x`` that varies with a."""
+        return a @ x
+
+    def solve_transposed(self, a: Term, b: Term, **params: Any) -> Term:
+        return self(transposed(a), b, **params)
+
+    def jvp(self, tangents: Sequence[Term | None], x: Term, a: Term, b: Term, **params: Any) -> Term:
+        da, db = tangents
+        if da is None:
+            return self(a, db, **params)
+        change = self.product(da, x, **params)
+        return self(a, -change if db is None else db - change, **params)
+
+    def transpose(self, ct: Term, linear: Flags, a: Term, b: Term, **params: Any) -> list[Term | None]:
+        return [None, unbroadcast(self.solve_transposed(a, ct, **params), b.shape)]
+
+    def batch(self, batched: Flags, a: Term, b: Term, **params: Any) -> Term:
+        if batched[0]:
+            return self(*aligned(batched, (a, b)), **params)
+        # The batch becomes more right-hand sides, so that each matrix is factored once.
+        *lead, count, k = (columns := move_axis(b, 0, -2)).shape
+        x = self(a, reshape(columns, (*lead, count * k)), **params)
+        return move_axis(reshape(x, (*x.shape[:-1], count, k)), -2, 0)
+
+
+class Solve(Solver):
+    def evaluate(self, a: Any, b: Any) -> Any:
+        return or_nan(np.linalg.solve, b.shape[-2:], a.dtype, a, b)
+
+
+class SolveTriangular(Solver):
+    def evaluate(self, a: Any, b: Any, lower: bool, unit: bool) -> Any:
+        if a.ndim == b.ndim == 2 and b.size:
+            return _substitute(a, b, lower, unit)
+        if a.shape[-1] > 8:
+            substitute = functools.partial(_substitute, lower=lower, unit=unit)
+            return each_matrix(substitute, b.shape[-2:], a.dtype, a, b)
+        # Many small systems: a row of all of them at a time.
+        x = np.array(np.broadcast_to(b, self.infer(a, b)[0]))
+        for i in range(a.shape[-1])[:: 1 if lower else -1]:
+            known = slice(i) if lower else slice(i + 1, None)
+            x[..., i, :] -= (a[..., i, known, None] * x[..., known, :]).sum(-2)
+            if not unit:
+                x[..., i, :] /= a[..., i, i, None]
+        return x
+
+    def product(self, a: Term, x: Term, **params: Any) -> Term:
+        return triangle(a, params["lower"], strict=params["unit"]) @ x
+
+    def solve_transposed(self, a: Term, b: Term, **params: Any) -> Term:
+        return self(transposed(a), b, lower=not params["lower"], unit=params["unit"])
+
+
+@functools.cache
+def lapack(name: str, dtype: Any) -> Any:
+    from scipy.linalg import get_lapack_funcs
+
+    return get_lapack_funcs(name, dtype=dtype)
+
+
+def _substitute(a: Any, b: Any, lower: bool, unit: bool) -> Any:
+    trtrs = lapack("trtrs", a.dtype)
+    # Either order of a in memory is read where it lies.
+    x, singular = trtrs(a, b, lower, 0, unit) if a.flags.f_contiguous else trtrs(a.T, b, not lower, 1, unit)
+    return np.full_like(x, np.nan) if singular else x
+
+
+class OfSquareMatrix(Primitive):
+    """A matrix that is a function of one like it."""
+
+    def infer(self, a: Term) -> tuple[Shape, Any]:
+        return a.shape, a.dtype
+
+
+class Inverse(OfSquareMatrix):
+    def evaluate(self, a: Any) -> Any:
+        return or_nan(np.linalg.inv, a.shape[-2:], a.dtype, a)
+
+    def jvp(self, tangents: Sequence[Term], result: Term, a: Term) -> Term:
+        return -result @ tangents[0] @ result
+
+
+class Cholesky(OfSquareMatrix):
+    """The lower factor. Only the lower triangle of the operand is read."""
+
+    def evaluate(self, a: Any) -> Any:
+        return or_nan(np.linalg.cholesky, a.shape[-2:], a.dtype, a)
+
+    def jvp(self, tangents: Sequence[Term], factor: Term, a: Term) -> Term:
+        half = solve_triangular(factor, hermitian(tangents[0], lower=True), lower=True)
+        whitened = solve_triangular(factor, adjoint(half), lower=True)
+        n = a.shape[-1]
+        return factor @ ew.scale(whitened, (np.tri(n) - np.eye(n) / 2).astype(a.dtype))
+
+
+class Slogdet(Primitive):
+    """The determinant's sign and the logarithm of its magnitude, along a new first axis."""
+
+    def evaluate(self, a: Any) -> Any:
+        return np.array(np.linalg.slogdet(a), a.dtype)
+
+    def infer(self, a: Term) -> tuple[Shape, Any]:
+        return (2, *a.shape[:-2]), a.dtype
+
+    def jvp(self, tangents: Sequence[Term], result: Term, a: Term) -> Term:
+        change = sum_along(ew.scale(tangents[0], transposed(inv(a))), -2, -1)
+        if a.dtype.kind != "c":
+            return stack([zeros(change.shape, a.dtype), change])
+        turn = ew.scale(ew.imag(change), 1j * entries(result, 0, 0))
+        return stack([turn, cast(ew.real(change), a.dtype)])
+
+
+class Determinant(Primitive):
+    def evaluate(self, a: Any) -> Any:
+        return np.linalg.det(a)
+
+    def infer(self, a: Term) -> tuple[Shape, Any]:
+        return a.shape[:-2], a.dtype
+
+    def jvp(self, tangents: Sequence[Term], result: Term, a: Term) -> Term:
+        return sum_along(ew.scale(tangents[0], cofactors(a)), -2, -1)
+
+
+class Cofactors(Primitive):
+    """The gradient of the determinant, differentiated once along each further operand.
+
+    Nothing is divided by the determinant, so this holds at singular matrices, to any order.
+    """
+
+    def evaluate(self, a: Any, *directions: Any) -> Any:
+        if len(directions) > 1:
+            return self._on_a_circle(a, *directions)
+        if not directions:
+            usual = np.linalg.det(a)[..., None, None] * inv(a).mT
+            if np.isfinite(usual).all():
+                return usual
+        finite = np.isfinite(a).all((-2, -1), keepdims=True)
+        u, s, vh = np.linalg.svd(np.where(finite, a, 0))
+        phase = np.where(finite, np.linalg.det(u @ vh)[..., None, None], np.nan)
+        same = np.eye(a.shape[-1], dtype=bool)
+        if directions:
+            # In the bases of the singular vectors, second derivatives are products of all but two of s.
+            pairs = np.where(same, 0, _products_but_one(np.where(same, 1, s[..., None, :])))
+            turned = u.conj().mT @ directions[0] @ vh.conj().mT
+            core = np.where(same, pairs @ turned.diagonal(0, -2, -1)[..., None], -pairs * turned.mT)
+        else:
+            core = same * _products_but_one(s)[..., None]
+        return phase * (u.conj() @ core @ vh.conj())
+
+    def _on_a_circle(self, a: Any, along: Any, *others: Any) -> Any:
+        """Cofactors are polynomials, so that Cauchy's formula is exact with enough points."""
+        n = a.shape[-1]
+        size, length = (ew.nonzero(np.linalg.norm(m, axis=(-2, -1), keepdims=True)) for m in (a, along))
+        steps = [size / (n * length) * complex(np.exp(2j * np.pi * k / n)) for k in range(n)]
+        mean = sum(self.evaluate(a + step * along, *others) / step for step in steps) / n
+        return cast(mean, a.dtype)
+
+    def infer(self, a: Term, *directions: Term) -> tuple[Shape, Any]:
+        return np.broadcast_shapes(a.shape, *(d.shape for d in directions)), a.dtype
+
+    def jvp(self, tangents: Sequence[Term | None], result: Term, a: Term, *directions: Term) -> Term:
+        parts = [
+            self(a, *(d for j, d in enumerate(directions, 1) if j != i), tangent)
+            for i, tangent in enumerate(tangents)
+            if tangent is not None
+        ]
+        return functools.reduce(ew.add, parts)
+
+    def transpose(self, ct: Term, linear: Flags, *args: Term) -> list[Term | None]:
+        others = [arg for arg, flag in zip(args, linear) if not flag]
+        return [unbroadcast(self(*others, ct), arg.shape) if f else None for arg, f in zip(args, linear)]
+
+    def batch(self, batched: Flags, *args: Term) -> Term:
+        return self(*aligned(batched, args))
+
+
+def _products_but_one(x: Any) -> Any:
+    ones = np.ones_like(x[..., :1])
+    before = np.cumprod(np.concatenate([ones, x[..., :-1]], -1), -1)
+    return before * np.cumprod(np.concatenate([ones, x[..., :0:-1]], -1), -1)[..., ::-1]
+
+
+solve, inv, det = Solve("solve"), Inverse("inv"), Determinant("det")
+SOLVE_TRIANGULAR, CHOLESKY = SolveTriangular("solve_triangular"), Cholesky("cholesky")
+SLOGDET, COFACTORS = Slogdet("slogdet"), Cofactors("cofactors")
+
+
+def solve_triangular(a: Term, b: Term, lower: bool, unit: bool = False) -> Term:
+    """Only one triangle of a is read. With ``unit``, its diagonal is taken to be ones."""
+    return SOLVE_TRIANGULAR(a, b, lower=bool(lower), unit=bool(unit))
+
+
+def cholesky(a: Term, lower: bool = True) -> Term:
+    """The lower factor from the lower triangle, or the upper factor from the upper one."""
+    return CHOLESKY(a) if lower else transposed(CHOLESKY(transposed(a)))
+
+
+def cholesky_solve(factor: Term, b: Term, lower: bool = True) -> Term:
+    left = factor if lower else adjoint(factor)
+    return solve_triangular(adjoint(left), solve_triangular(left, b, lower=True), lower=False)
+
+
+def slogdet(a: Term) -> tuple[Term, Term]:
+    both = SLOGDET(a)
+    sign = entries(both, 0, 0)
+    return sign if a.dtype.kind == "c" else STOP_GRADIENT(sign), ew.real(entries(both, 0, 1))
+
+
+def cofactors(a: Term) -> Term:
+    *lead, _, n = a.shape
+    if n > 3:
+        return COFACTORS(a)
+    if n < 2:
+        return np.ones(a.shape, a.dtype)
+    flat, (i, j) = reshape(a, (*lead, n * n)), np.indices((n, n))
+
+    def shifted(down: int, right: int) -> Term:
+        return gather(flat, (i + down) % n * n + (j + right) % n, len(lead))
+
+    if n == 2:
+        return shifted(1, 1) * np.array([[1, -1], [-1, 1]], a.dtype)
+    return shifted(1, 1) * shifted(2, 2) - shifted(1, 2) * shifted(2, 1)
+
+
+root = ew.Elementwise(np.sqrt, lambda r, x: 0.5 / ew.nonzero(r), name="root")
+"""The square root of a sum of squares. Its derivative stays finite at zero, where that sum's vanishes."""

@@ -1,0 +1,248 @@
+"""SciPy's special functions: the gamma, beta, error, logistic and entropy families, and a few more.
+
+Each is an elementwise primitive, to be called on terms. Importing this module imports ``scipy.special``.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special as sp
+
+from diface_tape.graph import Term
+from diface_tape.primitives import elementwise as ew
+from diface_tape.primitives.elementwise import UNKNOWN, Elementwise, Partial, exp, log, log1p, where
+
+_ROOT_PI, _ROOT_TWO, _ROOT_TWO_PI = math.sqrt(math.pi), math.sqrt(2), math.sqrt(2 * math.pi)
+
+
+class Function(Elementwise):
+    """An elementwise function that is no ufunc. Its first ``n_integers`` operands are whole numbers."""
+
+    def __init__(self, name: str, function: Any, *partials: Partial | None, n_integers: int = 0) -> None:
+        super().__init__(self._evaluate, *partials, name=name)
+        self.function, self.n_integers = function, n_integers
+
+    def _evaluate(self, *args: Any) -> Any:
+        return np.asarray(self.function(*args), np.result_type(*args[self.n_integers :], np.float32))[()]
+
+    def loop(self, dtypes: tuple[Any, ...]) -> tuple[Any, ...]:
+        inexact = [kind(0) if isinstance(kind, type) else kind for kind in dtypes[self.n_integers :]]
+        return (np.dtype(np.intp),) * self.n_integers + (np.result_type(*inexact, np.float32),) * (
+            len(inexact) + 1
+        )
+
+
+def either(condition: Term, x: Term, *arms: tuple[Callable[[Term], Term], float]) -> Term:
+    """One function of x where the condition holds, and another elsewhere. Each comes with a harmless value,
+    which it gets in place of the other's entries, so that no NaN arises in any derivative."""
+    (first, safe_first), (second, safe_second) = arms
+    return where(condition, first(where(condition, x, safe_first)), second(where(condition, safe_second, x)))
+
+
+def polynomial(x: Term, coefficients: Sequence[Any]) -> Term:
+    """From the constant term up."""
+    total = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def _euler_maclaurin(s: Term, q: Term) -> tuple[Term, Term]:
+    """Hurwitz's zeta function and its derivative in s, as formulas."""
+    shift, far = 12, q + 12
+    series, slope, rising, rising_slope = 0.5 + far / (s - 1), -far / (s - 1) / (s - 1), s / far, 1 / far
+    for j, bernoulli in enumerate(sp.bernoulli(16)[2::2].tolist(), 1):
+        weight = bernoulli / math.factorial(2 * j)
+        series, slope = series + weight * rising, slope + weight * rising_slope
+        step = (s + (2 * j - 1)) * (s + 2 * j) / far / far
+        rising, rising_slope = rising * step, rising_slope * step + rising * (2 * s + (4 * j - 1)) / far / far
+    powers, last = [ew.power(q + n, -s) for n in range(shift)], ew.power(far, -s)
+    return sum(powers, last * series), last * (slope - log(far) * series) - sum(
+        log(q + n) * power for n, power in enumerate(powers)
+    )
+
+
+def _zeta_slope(s: Term, q: Term) -> Term:
+    # Further left, the formula's terms cancel to nothing.
+    return _euler_maclaurin(s, q)[1] * where(ew.less(s, -3), np.nan, s.dtype.type(1))
+
+
+zeta = Function("zeta", sp.zeta, lambda r, s, q: _zeta_slope(s, q), lambda r, s, q: -s * zeta(s + 1, q))
+riemann_zeta = Function("riemann_zeta", sp.zeta, lambda r, s: _zeta_slope(s, s.dtype.type(1)))
+
+
+def trigamma(x: Term) -> Term:
+    if x.dtype.kind != "c":
+        return zeta(2, x)
+
+    def reflected(z: Term) -> Term:
+        return ew.square(math.pi / ew.sin(math.pi * z)) - _euler_maclaurin(2, 1 - z)[0]
+
+    return either(ew.less(ew.real(x), 0), x, (reflected, -0.5), (lambda z: _euler_maclaurin(2, z)[0], 1))
+
+
+def polygamma(n: Term, x: Term) -> Term:
+    """For n of x's dtype."""
+    order = ew.maximum(n, 1)
+    higher = (2 * ew.remainder(order, 2) - 1) * gamma(order + 1) * zeta(order + 1, x)
+    return where(ew.equal(n, 0), digamma(x), higher)
+
+
+def digamma_step(x: Term, step: Term) -> Term:
+    """``digamma(x + step) - digamma(x)``, without the cancellation at large x."""
+    large = ew.greater(ew.minimum(x, x + step), 100)
+    near = where(large, x, 1)
+    far = near + (gap := where(large, step, 0))
+    a, b = 1 / near, 1 / far
+    series = log1p(gap * a) + gap * a * b * (0.5 + (a + b) * (1 / 12 - (a * a + b * b) / 120))
+    return where(large, series, digamma(x + step) - digamma(x))
+
+
+def _rgamma_slope(r: Term, x: Term) -> Term:
+    """By reflection on the left, where the poles of digamma meet the zeros of 1 / gamma."""
+    left = (lambda x: gamma(1 - x) * ew.cos(math.pi * x) - digamma(1 - x) * r, 0)
+    return either(ew.less(ew.real(x), 0.5), x, left, (lambda x: -r * digamma(x), 1))
+
+
+digamma = Elementwise(sp.digamma, lambda r, x: trigamma(x))
+gamma = Elementwise(sp.gamma, lambda r, x: r * digamma(x))
+gammaln = Elementwise(sp.gammaln, lambda r, x: digamma(x))
+loggamma = Elementwise(sp.loggamma, lambda r, x: digamma(x))
+rgamma, gammasgn = Elementwise(sp.rgamma, _rgamma_slope), Elementwise(sp.gammasgn)
+poch = Elementwise(sp.poch, lambda r, z, m: r * digamma_step(z, m), lambda r, z, m: r * digamma(z + m))
+binom = Elementwise(
+    sp.binom,
+    lambda r, n, k: r * digamma_step(n - k + 1, k),
+    lambda r, n, k: r * (digamma(n - k + 1) - digamma(k + 1)),
+)
+beta = Elementwise(sp.beta, lambda r, a, b: -r * digamma_step(a, b), lambda r, a, b: -r * digamma_step(b, a))
+betaln = Elementwise(sp.betaln, lambda r, a, b: -digamma_step(a, b), lambda r, a, b: -digamma_step(b, a))
+
+
+def _ratio(x: Term, y: Term) -> Term:
+    """x / y, which is zero wherever x is."""
+    return x / where(ew.logical_and(ew.equal(x, 0), ew.equal(y, 0)), 1, y)
+
+
+xlogy = Elementwise(sp.xlogy, lambda r, x, y: log(y), lambda r, x, y: _ratio(x, y))
+xlog1py = Elementwise(sp.xlog1py, lambda r, x, y: log1p(y), lambda r, x, y: _ratio(x, 1 + y))
+entr = Elementwise(sp.entr, lambda r, x: -1 - log(x))
+rel_entr = Elementwise(sp.rel_entr, lambda r, x, y: 1 + log(x / y), lambda r, x, y: -_ratio(x, y))
+kl_div = Elementwise(sp.kl_div, lambda r, x, y: log(x / y), lambda r, x, y: 1 - _ratio(x, y))
+expit = Elementwise(sp.expit, lambda r, x: r * expit(-x))
+logit = Elementwise(sp.logit, lambda r, x: 1 / (x * (1 - x)))
+log_expit = Elementwise(sp.log_expit, lambda r, x: expit(-x))
+
+
+def normal_density(x: Term) -> Term:
+    return exp(-0.5 * x * x) / _ROOT_TWO_PI
+
+
+def _series_of_errors(x: Term, sign: int) -> Term:
+    """Far out, the derivatives of erfcx and of Dawson's integral are multiples of this."""
+    u = 1 / (x * x)
+    return u * polynomial(sign * u, [math.prod(range(1, 2 * k + 2, 2)) / 2**k for k in range(8)])
+
+
+def _erfcx_slope(r: Term, x: Term) -> Term:
+    far = ew.greater(ew.real(x), 25)
+    return where(far, -_series_of_errors(where(far, x, 25), -1) / _ROOT_PI, 2 * x * r - 2 / _ROOT_PI)
+
+
+def _dawsn_slope(r: Term, x: Term) -> Term:
+    far = ew.greater(ew.real(x * x), 625)
+    return where(far, -0.5 * _series_of_errors(where(far, x, 25), 1), 1 - 2 * x * r)
+
+
+def _log_ndtr_slope(x: Term) -> Term:
+    left = (lambda x: 2 / _ROOT_TWO_PI / erfcx(-x / _ROOT_TWO), 0)
+    return either(ew.less(ew.real(x), 0), x, left, (lambda x: normal_density(x) / ndtr(x), 0))
+
+
+erf = Elementwise(sp.erf, lambda r, x: 2 / _ROOT_PI * exp(-x * x))
+erfc = Elementwise(sp.erfc, lambda r, x: -2 / _ROOT_PI * exp(-x * x))
+erfi = Elementwise(sp.erfi, lambda r, x: 2 / _ROOT_PI * exp(x * x))
+erfcx, dawsn = Elementwise(sp.erfcx, _erfcx_slope), Elementwise(sp.dawsn, _dawsn_slope)
+wofz = Elementwise(sp.wofz, lambda r, z: -1j * _erfcx_slope(r, -1j * z))
+erfinv = Elementwise(sp.erfinv, lambda r, x: _ROOT_PI / 2 * exp(r * r))
+erfcinv = Elementwise(sp.erfcinv, lambda r, x: -_ROOT_PI / 2 * exp(r * r))
+ndtr = Elementwise(sp.ndtr, lambda r, x: normal_density(x))
+log_ndtr = Elementwise(sp.log_ndtr, lambda r, x: _log_ndtr_slope(x))
+ndtri = Elementwise(sp.ndtri, lambda r, x: _ROOT_TWO_PI * exp(0.5 * r * r))
+ndtri_exp = Elementwise(sp.ndtri_exp, lambda r, x: 1 / _log_ndtr_slope(r))
+owens_t = Elementwise(
+    sp.owens_t,
+    lambda r, h, a: -0.5 * normal_density(h) * erf(a * h / _ROOT_TWO),
+    lambda r, h, a: exp(-0.5 * h * h * (1 + a * a)) / (2 * math.pi * (1 + a * a)),
+)
+
+
+def _gamma_density(a: Term, x: Term) -> Term:
+    return exp(xlogy(a - 1, x) - x - gammaln(a))
+
+
+def _beta_density(a: Term, b: Term, x: Term) -> Term:
+    return exp(xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b))
+
+
+def _student_density(df: Term, t: Term) -> Term:
+    return exp(-(df + 1) / 2 * log1p(t * t / df)) * poch(df / 2, 0.5) / ew.sqrt(math.pi * df)
+
+
+gammainc = Elementwise(sp.gammainc, UNKNOWN, lambda r, a, x: _gamma_density(a, x))
+gammaincc = Elementwise(sp.gammaincc, UNKNOWN, lambda r, a, x: -_gamma_density(a, x))
+gammaincinv = Elementwise(sp.gammaincinv, UNKNOWN, lambda r, a, p: 1 / _gamma_density(a, r))
+gammainccinv = Elementwise(sp.gammainccinv, UNKNOWN, lambda r, a, p: -1 / _gamma_density(a, r))
+betainc = Elementwise(sp.betainc, UNKNOWN, UNKNOWN, lambda r, a, b, x: _beta_density(a, b, x))
+betaincc = Elementwise(sp.betaincc, UNKNOWN, UNKNOWN, lambda r, a, b, x: -_beta_density(a, b, x))
+betaincinv = Elementwise(sp.betaincinv, UNKNOWN, UNKNOWN, lambda r, a, b, p: 1 / _beta_density(a, b, r))
+stdtr = Elementwise(sp.stdtr, UNKNOWN, lambda r, df, t: _student_density(df, t))
+stdtrit = Elementwise(sp.stdtrit, UNKNOWN, lambda r, df, p: 1 / _student_density(df, r))
+
+
+def _exprel_slope(x: Term) -> Term:
+    """Near zero a series, which has no quotient to lose digits in."""
+    series = (lambda x: polynomial(x, [(k + 1) / math.factorial(k + 2) for k in range(17)]), 0)
+    return either(ew.less(ew.absolute(x), 0.5), x, series, (lambda x: (exp(x) - exprel(x)) / x, 1))
+
+
+def _boxcox_slope(log_x: Term, power: Term) -> Term:
+    """In the power."""
+    at_zero = ew.logical_and(ew.equal(log_x, -np.inf), ew.greater(power, 0))
+    log_x = where(at_zero, 0, log_x)
+    return where(at_zero, ew.square(1 / where(at_zero, power, 1)), log_x * log_x * _exprel_slope(power * log_x))
+
+
+exprel = Elementwise(sp.exprel, lambda r, x: _exprel_slope(x))
+boxcox = Elementwise(sp.boxcox, lambda r, x, p: ew.power(x, p - 1), lambda r, x, p: _boxcox_slope(log(x), p))
+boxcox1p = Elementwise(
+    sp.boxcox1p, lambda r, x, p: ew.power(1 + x, p - 1), lambda r, x, p: _boxcox_slope(log1p(x), p)
+)
+inv_boxcox = Elementwise(
+    sp.inv_boxcox, lambda r, y, p: r / (1 + p * y), lambda r, y, p: -r / (1 + p * y) * _boxcox_slope(log(r), p)
+)
+inv_boxcox1p = Elementwise(
+    sp.inv_boxcox1p,
+    lambda r, y, p: (1 + r) / (1 + p * y),
+    lambda r, y, p: -(1 + r) / (1 + p * y) * _boxcox_slope(log1p(r), p),
+)
+
+exp1 = Elementwise(sp.exp1, lambda r, x: -exp(-x) / x)
+expi = Elementwise(sp.expi, lambda r, x: exp(x) / x)
+expn = Elementwise(
+    sp.expn, None, lambda r, n, x: -expn(ew.maximum(n - 1, 0), x) * (1 + ew.less(n, 1) / ew.nonzero(x))
+)
+lambertw = Function("lambertw", lambda k, z: sp.lambertw(z, k), None, lambda r, k, z: exp(-r) / (1 + r), n_integers=1)
+wrightomega = Elementwise(sp.wrightomega, lambda r, z: r / (1 + r))
+
+hyp0f1 = Elementwise(sp.hyp0f1, UNKNOWN, lambda r, b, z: hyp0f1(b + 1, z) / b)
+hyp1f1 = Elementwise(sp.hyp1f1, UNKNOWN, UNKNOWN, lambda r, a, b, z: a / b * hyp1f1(a + 1, b + 1, z))
+hyperu = Elementwise(sp.hyperu, UNKNOWN, UNKNOWN, lambda r, a, b, z: -a * hyperu(a + 1, b + 1, z))
+hyp2f1 = Elementwise(
+    sp.hyp2f1, UNKNOWN, UNKNOWN, UNKNOWN, lambda r, a, b, c, z: a * b / c * hyp2f1(a + 1, b + 1, c + 1, z)
+)
+ellipk = Elementwise(sp.ellipk, lambda r, m: math.pi / 8 * hyp2f1(1.5, 1.5, 2.0, m))
+ellipe = Elementwise(sp.ellipe, lambda r, m: -math.pi / 8 * hyp2f1(0.5, 1.5, 2.0, m))
+spence = Elementwise(sp.spence, lambda r, z: -1 / exprel(log(z)) if z.dtype.kind != "c" else log(z) / (1 - z))

@@ -1,0 +1,36 @@
+"""Raising where a library function would, and keeping a prepared f right if it catches the error."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from diface_tape.graph import Node, Term, Unavailable, force
+from diface_tape.primitives import elementwise as ew
+from diface_tape.primitives.reductions import all_true
+from diface_tape.record.scope import guard, pin
+
+
+def holds(condition: Term, assume: bool = True) -> bool:
+    """Whether all of a condition is true, under a guard. Under ``jax.jit``, which hides it, ``assume``."""
+    try:
+        usual = bool(force(condition).all())
+    except Unavailable:
+        return assume
+    if type(condition) is Node:
+        guard(condition if usual else ew.logical_not(all_true(condition)), optional=usual and assume)
+    return usual
+
+
+def require(condition: Term, error: type[Exception], message: str) -> None:
+    if not holds(condition):
+        raise error(message)
+
+
+def checked(result: Term, original: Callable[..., Any], *operands: Term) -> Term:
+    """The result of a primitive that gives NaN where ``original(*operands)`` would raise."""
+    if not holds(ew.isfinite(result)):
+        # Functions differ in what they make of infinite operands, so then only these very ones are vouched for.
+        finite = all(holds(ew.isfinite(operand)) for operand in operands)
+        original(*(np.array(force(operand) if finite else pin(operand)) for operand in operands))
+    return result
