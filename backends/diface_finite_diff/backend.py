@@ -20,18 +20,22 @@ from diface.protocol import (
     warn,
 )
 from diface_finite_diff.calling import Caller, is_live
+from diface_finite_diff.complex_step import complex_step
 from diface_finite_diff.derivatives import Bend, Curvature, Derivative, Slope
 from diface_finite_diff.lines import Lines
 from diface_finite_diff.neighbourhood import Estimate, Neighbourhood
 from diface_finite_diff.nested import NestedSlope, gradient_of, namespace_of
 from diface_finite_diff.options import box_around, read_bounds, read_step
 from diface_finite_diff.packing import Packing
+from diface_finite_diff.richardson import richardson
 from diface_finite_diff.sampling import Sampler
-from diface_finite_diff.stencils import CENTRAL, FORWARD, differences
+from diface_finite_diff.stencils import CENTRAL, FORWARD, THREE_POINT, differences
 
 _DIGITS_KEPT = {"forward": 1 / 2, "central": 2 / 3, "richardson": 5 / 6, "complex": 1.0}
 _inner_errors: ContextVar[list[float] | None] = ContextVar("diface_inner_errors", default=None)
 """While f runs at the centre: the relative errors of any finite differences that f itself takes."""
+_noise: ContextVar[float] = ContextVar("diface_noise", default=0.0)
+"""While a kernel runs: the largest of those errors. Steps must be wide enough to see past it."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,9 @@ class FiniteDiff(Backend):
 
     def __post_init__(self) -> None:
         if not isinstance(self.method, str) or self.method not in _DIGITS_KEPT:
-            raise OptionError(f"method must be one of {', '.join(map(repr, _DIGITS_KEPT))}, not {self.method!r}.")
+            raise OptionError(
+                f"method must be one of {', '.join(map(repr, _DIGITS_KEPT))}, not {self.method!r}."
+            )
         if self.executor is not None and not isinstance(self.executor, concurrent.futures.Executor):
             hint = " Pass client.get_executor()." if hasattr(self.executor, "get_executor") else ""
             raise OptionError(f"executor must be a concurrent.futures.Executor, not {self.executor!r}.{hint}")
@@ -153,14 +159,29 @@ class FiniteDiff(Backend):
         return near
 
     def _along(self, near: Neighbourhood, lines: Lines, order: int, steps: np.ndarray | None) -> Estimate:
-        stencil = FORWARD if self.method == "forward" and order == 1 else CENTRAL[order]
-        return differences(near, lines, stencil, steps)
+        if self.method == "complex" and order == 1:
+            return complex_step(near, lines)
+        if self.method in ("richardson", "complex"):
+            return richardson(near, lines, order, steps)
+        cheapest = FORWARD if order == 1 else THREE_POINT
+        found = differences(near, lines, cheapest if self.method == "forward" else CENTRAL[order], steps)
+        if (
+            not np.isfinite(found.value).all()
+            and (lost := ~np.isfinite(found.value) & np.isfinite(near.y)).any()
+        ):
+            k, entry = np.argwhere(lost)[0]
+            near.doubts.append(
+                f"{near.describe(lines.take(np.array([k])), entry, order)} is not finite, because f is not, a "
+                "small step from x.\nGive FiniteDiff the bounds of f's domain, or use method='richardson'."
+            )
+        return found
 
-    def _report(self, value: np.ndarray, error: np.ndarray | None) -> np.ndarray:
+    def _report(self, near: Neighbourhood, value: np.ndarray, error: np.ndarray | None) -> np.ndarray:
+        doubts, near.doubts = near.doubts, []
+        if doubts:
+            others = f" {len(doubts) - 1} more derivatives are in doubt." if len(doubts) > 1 else ""
+            warn(doubts[0] + others, AccuracyWarning)
         return value
-
-
-_noise: ContextVar[float] = ContextVar("diface_noise", default=0.0)
 
 
 def _is_nested(xs: Arrays, ys: Arrays) -> bool:

@@ -12,7 +12,7 @@ from diface_finite_diff.neighbourhood import Estimate, Neighbourhood
 
 Method: TypeAlias = Callable[[Neighbourhood, Lines, int, np.ndarray | None], Estimate]
 """``method(near, lines, order, steps)``. Where ``steps`` are given, they are known to suit f."""
-Report: TypeAlias = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+Report: TypeAlias = Callable[[Neighbourhood, np.ndarray, np.ndarray | None], np.ndarray]
 """Sees each finished result with its estimated error, and returns the result."""
 
 
@@ -35,7 +35,7 @@ class Derivative:
             value, error = self._images(directions)
         if any_broken:
             value[broken] = np.nan
-        return self._unpack(self._report(value, error))
+        return self._unpack(self._report(near, value, error))
 
     def _images(self, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         raise NotImplementedError
@@ -63,7 +63,7 @@ class Slope(Derivative):
         near = self._near
         with np.errstate(all="ignore"), near.sampler.showing_progress():
             value, error, _ = self._along(Lines.axes(np.arange(len(near.x))), 1)
-        return near.sampler.inputs.unpack(self._report(value, error)[:, 0])
+        return near.sampler.inputs.unpack(self._report(near, value, error)[:, 0])
 
 
 class Bend(Derivative):
@@ -135,7 +135,7 @@ class Curvature(Derivative):
         if self._near.box is None:
             return steps
         ahead, behind = self._near.room(lines)
-        cramped = np.minimum(ahead, behind) < 6 * np.abs(steps)
+        cramped = np.minimum(ahead, behind) < 8 * np.abs(steps)
         return np.where(cramped, np.where(ahead >= behind, 1, -1) * np.abs(steps), steps)
 
 

@@ -51,6 +51,8 @@ class Neighbourhood:
         self.scale = np.where((self.size > 0) & (self.size < np.inf), self.size, 1.0)
         self._may_be_single = self.eps < _SINGLE and step is None and _fits(self.y, np.float32)
         self._looks_single = False
+        self.doubts: list[str] = []
+        """Reasons to distrust the result that is being computed."""
 
     def sample(self, lines: Lines, which: np.ndarray, t: np.ndarray, exploring: bool = False) -> np.ndarray:
         """f at the distance ``t[k]`` along line ``which[k]``, for each k."""
@@ -72,6 +74,7 @@ class Neighbourhood:
         if not (self._may_be_single and self._looks_single):
             return False
         self.eps, self._may_be_single = _SINGLE, False
+        self.doubts.clear()
         return True
 
     def scales(self, lines: Lines) -> Scales:
@@ -110,6 +113,19 @@ class Neighbourhood:
     def outwards(self, lines: Lines) -> np.ndarray:
         """1 or -1 for each line: the way along it that leads away from zero."""
         return np.where(lines.least(self.x[lines.index] * np.sign(lines.rate)) < 0, -1.0, 1.0)
+
+    def crosses_zero(self, lines: Lines, steps: np.ndarray | float) -> np.ndarray:
+        """Whether a step one way or the other changes the sign of a coordinate."""
+        size = self.size[lines.index]
+        return lines.least(np.where(size > 0, size / np.abs(lines.rate), np.inf)) <= steps
+
+    def describe(self, line: Lines, entry: int, order: int) -> str:
+        """Name one derivative, counting entries as `diface.ravel` does."""
+        what = "The derivative" if order == 1 else "The second derivative"
+        of = "f" if len(self.y) == 1 else f"entry {self.sampler.outputs.position(entry)} of f"
+        moved = sorted({self.sampler.inputs.position(i) for i in line.index[:8]})
+        listed = ", ".join(map(str, moved)) + (", ..." if len(line.index) > 8 else "")
+        return f"{what} of {of} along {'entry' if len(moved) == 1 else 'entries'} {listed} of x"
 
     def split(self, directions: np.ndarray, order: int) -> tuple[Lines, np.ndarray]:
         """Lines that add up to the rows of ``directions``, and the row of each.

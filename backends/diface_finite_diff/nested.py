@@ -58,7 +58,9 @@ class NestedSlope:
             return self._apply(xp, self._stencil, tangents, self._step(xp, tangents))
         # Each coordinate moves towards its farther bound: those that go with the tangent, then the others.
         stencil = ONE_SIDED[1] if self._stencil.is_central else FORWARD
-        rising = [_own(xp, upper) - x >= x - _own(xp, lower) for x, (lower, upper) in zip(self._xs, self._box)]
+        rising = [
+            _own(xp, upper) - x >= x - _own(xp, lower) for x, (lower, upper) in zip(self._xs, self._box)
+        ]
         images = []
         for sign in (1.0, -1.0):
             part = [xp.where((sign * v > 0) == up, sign * v, 0 * v) for v, up in zip(tangents, rising)]
@@ -88,7 +90,9 @@ class NestedSlope:
         for offset, weight in zip(stencil.offsets, stencil.weights):
             moved = [xp.astype(x + offset * step * v, x.dtype) for x, v in zip(self._xs, tangents)]
             if self._box is not None:
-                moved = [xp.clip(x, _own(xp, low), _own(xp, high)) for x, (low, high) in zip(moved, self._box)]
+                moved = [
+                    xp.clip(x, _own(xp, low), _own(xp, high)) for x, (low, high) in zip(moved, self._box)
+                ]
             values = self._f(moved)[0]
             if (now := [y.shape for y in values]) != (before := [y.shape for y in self._ys]):
                 raise changed_shape(before, now)

@@ -56,7 +56,9 @@ def for_each_entry(numbers: Numbers, packing: Packing, name: str) -> np.ndarray:
     sizes = [int(np.prod(shape)) for shape in packing.shapes]
     if array.size != sum(sizes):
         try:
-            array = np.concatenate([np.broadcast_to(array, shape or (1,)).ravel() for shape in packing.shapes])
+            array = np.concatenate(
+                [np.broadcast_to(array, shape or (1,)).ravel() for shape in packing.shapes]
+            )
         except ValueError:
             raise OptionError(
                 f"{name} has shape {array.shape}, but x has {sum(sizes)} entries. Give one number, or one "

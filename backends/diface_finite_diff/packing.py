@@ -31,6 +31,12 @@ class Packing:
         self.eps = max(precision(array.dtype) for array in like)
         self.has_complex = any(array.dtype.kind == "c" for array in like)
 
+    def position(self, entry: int) -> int:
+        """How many of the arrays' own numbers come before an entry of the vector."""
+        return sum(
+            len(range(entry)[where]) // (2 if dtype.kind == "c" else 1) for where, _, dtype in self.parts
+        )
+
     def pack(self, arrays: Arrays, lead: tuple[int, ...] = ()) -> np.ndarray:
         """The vector, or one for each index of the arrays' ``lead`` axes."""
         pieces = []

@@ -182,5 +182,7 @@ def _evaluate_quietly(f: Function, xs: Arrays, exploring: bool) -> Arrays | Exce
 
 def _is_about_pickling(error: BaseException) -> bool:
     message = str(error)
-    suspect = isinstance(error, AttributeError | TypeError) and ("pickle" in message or "local object" in message)
+    suspect = isinstance(error, AttributeError | TypeError) and (
+        "pickle" in message or "local object" in message
+    )
     return suspect or isinstance(error, pickle.PicklingError)

@@ -27,21 +27,35 @@ class Stencil(NamedTuple):
 
 
 FORWARD = Stencil(1, 1, (1,), (1.0,))
-CENTRAL = {1: Stencil(1, 2, (1, -1), (0.5, -0.5)), 2: Stencil(2, 2, (1, -1), (1.0, 1.0))}
-ONE_SIDED = {1: Stencil(1, 2, (1, 2), (2.0, -0.5)), 2: Stencil(2, 2, (1, 2, 3), (-5.0, 4.0, -1.0))}
+THREE_POINT = Stencil(2, 2, (1, -1), (1.0, 1.0))
+# The five-point stencil is a little better than it claims: it shares its step with the one-sided one.
+CENTRAL = {
+    1: Stencil(1, 2, (1, -1), (0.5, -0.5)),
+    2: Stencil(2, 3, (1, 2, -1, -2), (4 / 3, -1 / 12, 4 / 3, -1 / 12)),
+}
+ONE_SIDED = {
+    1: Stencil(1, 2, (1, 2), (2.0, -0.5)),
+    2: Stencil(2, 3, (1, 2, 3, 4), (-26 / 3, 19 / 2, -14 / 3, 11 / 12)),
+}
 
 
 def differences(
-    near: Neighbourhood, lines: Lines, stencil: Stencil, steps: np.ndarray | None = None
+    near: Neighbourhood,
+    lines: Lines,
+    stencil: Stencil,
+    steps: np.ndarray | None = None,
+    exploring: bool = False,
 ) -> Estimate:
     """The derivative along each line, with the steps given or else with ones that suit its scale."""
-    steps = near.given_steps(lines) if steps is None else steps
     if steps is not None:
-        return _within_bounds(near, lines, stencil, steps)
+        leaning = near.crosses_zero(lines, max(stencil.offsets) * steps) & (near.steps is None)
+        return _within_bounds(near, lines, stencil, steps, exploring, leaning)
+    if (steps := near.given_steps(lines)) is not None:
+        return _within_bounds(near, lines, stencil, steps, exploring)
     small, large, unit = near.scales(lines)
-    tiny = (large < unit * near.eps ** (1 / 6)) & (lines.least(near.size[lines.index]) > 0)
+    tiny = large < unit * near.eps ** (1 / 6)
     steps = stencil.step(near.eps, small, np.where(tiny, large, unit))
-    found = _within_bounds(near, lines, stencil, steps)
+    found = _within_bounds(near, lines, stencil, steps, exploring)
     if tiny.any():
         which = tiny.nonzero()[0]
         relative = Estimate(found.value[which], None, found.step[which])
@@ -58,8 +72,9 @@ def _reconsider(near: Neighbourhood, lines: Lines, stencil: Stencil, relative: E
     one_sided = ONE_SIDED[stencil.order] if stencil.is_central else stencil
     steps = near.outwards(lines) * one_sided.step(near.eps, unit, unit)
     wide = _within_bounds(near, lines, one_sided, steps, exploring=True)
-    again = _within_bounds(near, lines, stencil, 0.61 * relative.step).value
-    rounding = near.eps * np.abs(near.y) / relative.step[:, None] ** stencil.order
+    again = _within_bounds(near, lines, stencil, 0.61 * relative.step, exploring=True).value
+    rounding = near.eps * np.abs(near.y) * sum(map(abs, stencil.weights))
+    rounding = rounding / np.abs(relative.step[:, None]) ** stencil.order
     doubt = np.abs(again - relative.value) + rounding
     unresolved = ((relative.value == 0) & (again == 0)) | ~np.isfinite(relative.value)
     better = np.isfinite(wide.value) & (unresolved | (np.abs(wide.value - relative.value) <= 8 * doubt))
@@ -71,24 +86,32 @@ def _reconsider(near: Neighbourhood, lines: Lines, stencil: Stencil, relative: E
 
 
 def _within_bounds(
-    near: Neighbourhood, lines: Lines, stencil: Stencil, steps: np.ndarray, exploring: bool = False
+    near: Neighbourhood,
+    lines: Lines,
+    stencil: Stencil,
+    steps: np.ndarray,
+    exploring: bool,
+    leaning: np.ndarray | None = None,
 ) -> Estimate:
-    """Apply the stencil, or where the bounds leave no room for it, one that leans the other way.
+    """Apply the stencil, or a one-sided one to the ``leaning`` lines and those that the bounds cramp.
 
     A negative step, here and in the result, says that the line is best followed backwards.
     """
-    if near.box is None:
-        steps = np.copysign(near.representable(lines, np.abs(steps)), steps)
+    sizes, signs = np.abs(steps), np.where(steps < 0, -1.0, 1.0)
+    one_sided = ONE_SIDED[stencil.order] if stencil.is_central else stencil
+    if near.box is not None:
+        ahead, behind = near.room(lines.scaled(signs))
+        cramped = np.minimum(ahead, behind) < sizes * max(stencil.offsets)
+        leaning = cramped if leaning is None else leaning | cramped
+        turned = leaning & (ahead < sizes * max(one_sided.offsets)) & (ahead < behind)
+        signs[turned] *= -1
+        room = np.where(turned, behind, ahead) / max(one_sided.offsets)
+        sizes = np.where(leaning, np.minimum(sizes, room), sizes)
+    steps = signs * near.representable(lines, sizes)
+    if leaning is None:
         return Estimate(_apply(near, lines, stencil, steps, exploring), None, steps)
-    ahead, behind = near.room(lines.scaled(np.sign(steps)))
-    needed = np.abs(steps) * max(stencil.offsets)
-    fits = (ahead >= needed) & ((behind >= needed) | (not stencil.is_central))
-    leaning = ONE_SIDED[stencil.order] if stencil.is_central else stencil
-    shortened = np.minimum(np.abs(steps), np.maximum(ahead, behind) / max(leaning.offsets))
-    signs = np.sign(steps) * np.where(fits | (ahead >= behind), 1, -1)
-    steps = signs * near.representable(lines, np.where(fits, np.abs(steps), shortened))
     value = np.empty((len(lines), len(near.y)))
-    for chosen, which in ((stencil, fits.nonzero()[0]), (leaning, (~fits).nonzero()[0])):
+    for chosen, which in ((stencil, (~leaning).nonzero()[0]), (one_sided, leaning.nonzero()[0])):
         if which.size:
             value[which] = _apply(near, lines.take(which), chosen, steps[which], exploring)
     return Estimate(value, None, steps)

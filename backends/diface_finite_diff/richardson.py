@@ -1,0 +1,192 @@
+"""The adaptive method: for each line, a search for the steps at which extrapolation converges.
+
+Each search is a generator that yields the distances at which it wants f, and is sent the values. So all
+lines advance together, and each round's calls can be batched or spread over an executor.
+"""
+
+from collections.abc import Generator
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from diface_finite_diff.extrapolation import Candidate, Tableau
+from diface_finite_diff.lines import Lines
+from diface_finite_diff.neighbourhood import Estimate, Neighbourhood
+
+T = TypeVar("T")
+Asking: TypeAlias = Generator[list[float], np.ndarray, T]
+
+# None of these is a round number, so that no periodic f looks the same at every step.
+_FIRST_STEP = 0.3871
+_RATIO = 1.937
+_LEAP = 23.41
+_ENTRIES_AT_ONCE = 2**18
+
+
+def richardson(near: Neighbourhood, lines: Lines, order: int, steps: np.ndarray | None = None) -> Estimate:
+    """The derivative along each line, with its error. Poor ones are noted in ``near.doubts``."""
+    length, parts = max(1, _ENTRIES_AT_ONCE // (len(near.y) + 64)), []
+    for first in range(0, len(lines), length):
+        which = np.arange(first, min(first + length, len(lines)))
+        group = lines.take(which)
+        searches = [
+            _Search(near, group.take(np.array([k])), order, None if steps is None else steps[i])
+            for k, i in enumerate(which)
+        ]
+        parts += _together(near, group, [search.run() for search in searches])
+    return Estimate(*map(np.array, zip(*parts)))
+
+
+def _together(near: Neighbourhood, lines: Lines, searches: list[Asking[T]]) -> list[T]:
+    results: dict[int, T] = {}
+    answers: dict[int, np.ndarray | None] = dict.fromkeys(range(len(searches)))
+    while True:
+        requests = {}
+        for k, answer in answers.items():
+            try:
+                requests[k] = next(searches[k]) if answer is None else searches[k].send(answer)
+            except StopIteration as stop:
+                results[k] = stop.value
+        if not requests:
+            return [results[k] for k in range(len(searches))]
+        counts = [len(request) for request in requests.values()]
+        which, t = np.repeat(list(requests), counts), np.concatenate(list(requests.values()))
+        values = near.sample(lines, which, t, exploring=True)
+        answers = dict(zip(requests, np.split(values, np.cumsum(counts)[:-1])))
+
+
+class _Search:
+    """For one line. A ``side`` is 1 or -1 for one-sided differences, and 0 for central ones."""
+
+    def __init__(self, near: Neighbourhood, line: Lines, order: int, step: float | None) -> None:
+        self._near, self._line, self._order, self._is_guided = near, line, order, step is not None
+        self._small, self._large, self._unit = (float(scale[0]) for scale in near.scales(line))
+        self._room = dict(zip((1, -1), (0.97 * float(room[0]) for room in near.room(line))))
+        self._fastest = float(np.abs(line.rate).max())
+        self._reach = float(near.size[line.index].max()) / self._fastest
+        given = near.given_steps(line)
+        self._is_free = step is None and given is None
+        self._first = step or (_FIRST_STEP * self._small if given is None else float(given[0]))
+        self._finest = max(16 * near.sampler.inputs.eps * self._reach, 1e-15 * self._first, 1e-320)
+        self._tolerance = near.eps ** (0.38 if order == 1 else 0.3)
+        self._defined = np.isfinite(near.y)
+        self._first_secant = np.zeros(len(near.y))
+        self._last_step = self._first
+
+    def run(self) -> Asking[tuple[np.ndarray, np.ndarray, float]]:
+        near, crosses = self._near, self._is_guided and self._near.crosses_zero(self._line, self._first)[0]
+        best, side = yield from self._explore(self._first, self._side(self._first, int(crosses)))
+        if not self._is_guided:
+            best = yield from self._look_closer(best, side)
+        if self._is_free and self._large < 1e-2 * self._unit and self._is_faint(best):
+            # The coordinate is tiny, but f may not be: try a scale of 1, without crossing zero.
+            top = _FIRST_STEP * self._unit
+            self._finest = max(self._first, 1e-15 * top)
+            wide, _ = yield from self._explore(top, self._side(top, int(near.outwards(self._line)[0])))
+            best = wide.refined(best).unless(best.is_convincing & ~wide.is_convincing, best)
+        if near.sampler.failure is not None and self._defined.any() and np.isnan(best.value).all():
+            raise near.sampler.failure
+        self._judge(best)
+        return best.value, best.error, float(best.step[np.abs(best.step).argmin()])
+
+    def _side(self, top: float, wanted: int) -> int:
+        """The ``wanted`` side, unless the bounds make another much better."""
+        roomier = 1 if self._room[1] >= self._room[-1] else -1
+        room = self._room[wanted or -roomier]
+        return wanted if room >= min(top, self._room[roomier]) / 50 else roomier
+
+    def _explore(self, top: float, side: int) -> Asking[tuple[Candidate, int]]:
+        """Descend from ``top``. Entries for which f is undefined on one side start again on the other."""
+        best, only = yield from self._descend(top, side, self._defined)
+        for other, entries in only.items():
+            if entries.any():
+                found, _ = yield from self._descend(top, other, entries)
+                best, side = best.unless(entries, found), other
+        return best, side
+
+    def _descend(
+        self, top: float, side: int, wanted: np.ndarray
+    ) -> Asking[tuple[Candidate, dict[int, np.ndarray]]]:
+        """Shrink the step until the ``wanted`` entries gain no more. Also say which have only one side."""
+        near, order = self._near, self._order
+        room = self._room[side] / order if side else min(self._room.values())
+        step = top = min(top, room)
+        best = latest = Candidate.unknown(len(near.y), (side or 1) * top)
+        open_, worse = wanted.copy(), np.zeros(len(near.y), int)
+        only = {1: np.zeros_like(wanted), -1: np.zeros_like(wanted)}
+        tableau = self._tableau(side)
+        while open_.any() and (step >= self._finest or step > top / _RATIO**2):
+            self._last_step = step = float(near.representable(self._line, np.array([step]))[0])
+            values = yield tableau.offsets((side or 1) * step)
+            before, latest = latest, tableau.add((side or 1) * step, values)
+            finite = np.isfinite(values)
+            first_sight = (self._first_secant == 0) & finite.all(axis=0)
+            self._first_secant[first_sight] = latest.secant[first_sight]
+            best = best.unless(wanted, best.refined(latest))
+            worse = np.where(latest.error > 2 * best.error, worse + 1, 0) * (len(tableau) > 2)
+            open_ &= ~self._is_settled(best, latest, worse, len(tableau))
+            if not side and step < top / 500:
+                for other, good, bad in ((1, *finite), (-1, *finite[::-1])):
+                    only[other] |= open_ & good & ~bad
+                    open_ &= ~only[other]
+            lost = (len(tableau) > 2) & (latest.error > 0.2 * np.fmax(latest.size, latest.secant))
+            lost &= latest.error > before.error / 3
+            if (lost | ~finite.all(axis=0))[open_].all():
+                step, tableau = step / _LEAP, self._tableau(side)
+            else:
+                step /= _RATIO
+        return best, only
+
+    def _tableau(self, side: int) -> Tableau:
+        return Tableau(self._near.y, self._near.eps, self._order, not side, self._reach)
+
+    def _is_settled(self, best: Candidate, latest: Candidate, worse: np.ndarray, levels: int) -> np.ndarray:
+        # The error estimate lags a level behind, so a value that meets this target is far better still.
+        accurate = best.error <= self._near.eps**0.7 * best.size
+        at_rounding = (best.error <= 4 * latest.rounding) & (latest.error <= 16 * latest.rounding)
+        at_noise = (worse >= 2) & (best.error <= 1e-2 * best.size)
+        return np.isfinite(best.error) & ((accurate & (levels > 2)) | at_rounding | at_noise)
+
+    def _look_closer(self, best: Candidate, side: int) -> Asking[Candidate]:
+        """Check one plain difference at a small step, and descend again from there if it disagrees."""
+        near, order = self._near, self._order
+        scale = min(self._small, 1 / self._fastest, self._first / _FIRST_STEP)
+        step = max(near.eps ** (1 / (order + 2)) * scale, 64 * self._finest)
+        if step > self._last_step / 10:
+            return best
+        step = (side or 1) * float(near.representable(self._line, np.array([step]))[0])
+        change = (yield [step, 2 * step if side else -step]) - near.y
+        bend = change[1] - 2 * change[0] if side else change[0] + change[1]
+        value = (change[0] - bend / 2) / step if order == 1 else bend / step / step
+        noise = near.eps * np.abs(near.y) + near.eps * self._reach / abs(step) * np.abs(change[0])
+        doubt = (4 * noise + np.abs(bend) * (order == 1)) / np.abs(step) ** order
+        allowed = np.maximum(10 * doubt, self._tolerance * (100 if side else 1) * best.size)
+        suspect = (np.abs(value - best.value) > allowed) & change.any(axis=0)
+        if not suspect.any():
+            return best
+        finer, _ = yield from self._descend(min(1e3 * abs(step), self._last_step / _RATIO), side, suspect)
+        return best.unless(suspect, best.refined(finer))
+
+    def _is_faint(self, best: Candidate) -> bool:
+        """Whether rounding has hidden some of f's response to steps as small as the coordinate."""
+        return bool(np.any((best.error > self._near.eps**0.55 * best.size) | (best.secant == 0)))
+
+    def _judge(self, best: Candidate) -> None:
+        magnitude, tolerance = np.abs(best.value), self._tolerance
+        is_zero = magnitude <= 4 * best.error
+        size = np.where(is_zero, np.fmax(best.size, 1e-2 * self._first_secant), best.size)
+        # Such as the tail of a peak, which is lost in rounding and negligible beside the rest.
+        largest = magnitude[best.error < 0.1 * magnitude].max(initial=0)
+        size = np.where(best.error <= 100 * best.rounding, np.fmax(size, 1e-3 * largest), size)
+        only_noise = is_zero & (best.error * np.abs(best.step) ** self._order <= 1e-6 * tolerance)
+        # Noise alone means zero beside something that is resolved. By itself it may hide all that matters.
+        only_noise &= self._order == 2 or largest > 0
+        fine = (best.error <= tolerance * size) | only_noise | (self._first_secant == 0)
+        poor = (self._defined & ~(fine & np.isfinite(best.error))).nonzero()[0]
+        if poor.size:
+            worst = poor[np.nan_to_num(best.error[poor] / size[poor], nan=np.inf).argmax()]
+            self._near.doubts.append(
+                f"{self._near.describe(self._line, worst, self._order)} is {best.value[worst]:.6g} with an "
+                f"estimated error of {best.error[worst]:.1g}.\nf may be noisy, lose digits to rounding, or "
+                "have a kink or a singularity here. Use an exact backend if one can run f."
+            )
