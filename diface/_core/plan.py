@@ -7,7 +7,7 @@ from typing import Any
 from diface._core.call import Call, FlatFunction
 from diface._core.kernels import Kernel, Seeds
 from diface._core.results import Results
-from diface.protocol import Arrays, Backend, Function, Task
+from diface.protocol import Arrays, Backend, Function, Task, Value
 
 
 @dataclass
@@ -19,6 +19,8 @@ class Plan:
     function: FlatFunction
     holds_at: Callable[[Arrays], bool] | None = None
     """Whether what the plan assumes is still true for other arrays, where it assumes anything."""
+    reruns_f: bool = False
+    """Whether the prepared task calls f itself every time."""
 
     def results(self, fresh: bool) -> Results:
         """How to read the task's results. Known once the task has been run or compiled."""
@@ -54,6 +56,17 @@ def make_plan(call: Call, backend: Backend, read_seeds: SeedReader | None = None
     )
 
 
+@dataclass(frozen=True)
+class _WithData:
+    """f as a function of its variables. Unlike a closure, it can be sent to another process."""
+
+    f: Function
+    data: Arrays
+
+    def __call__(self, xs: Arrays) -> Value:
+        return self.f(xs + self.data)
+
+
 def make_task(kernel: Kernel, backend: Backend, function: Function, call: Call, read: Seeds | None) -> Task:
     """Bind a kernel to a backend. Its flat results are f's passive and active outputs, then its own."""
     n_active, n_inputs = call.n_active, len(call.arrays)
@@ -62,9 +75,7 @@ def make_task(kernel: Kernel, backend: Backend, function: Function, call: Call, 
     def flat_kernel(f: Function, arrays: Arrays) -> Arrays:
         data, extra = arrays[n_active:n_inputs], arrays[n_inputs:]
         seeds = (lambda like: extra) if read is None else lambda like: read(extra)
-        (ys, aux), derivative, notes["mode"] = kernel(
-            backend, lambda xs: f(xs + data), arrays[:n_active], seeds
-        )
+        (ys, aux), derivative, notes["mode"] = kernel(backend, _WithData(f, data), arrays[:n_active], seeds)
         return aux + ys + derivative
 
     return Task(function, flat_kernel, n_active, n_inputs, notes=notes)

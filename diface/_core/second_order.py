@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from diface._core.call import Call, FlatFunction
+from diface._core.kernels import Kernel
 from diface._core.plan import Combination, Plan, SeedReader, make_plan, make_task
 from diface._core.registry import BackendLike, load
 from diface._errors import OptionError
-from diface.protocol import Arrays, Backend, Function, Value
+from diface.protocol import Arrays, Backend, Value
 
 
 @dataclass(frozen=True)
@@ -41,24 +42,27 @@ class SecondOrder(Combination):
         return load(self.inner)
 
     def plan(self, call: Call, read_seeds: SeedReader | None) -> Plan:
-        outer, inner, stages = load(self.outer), load(self.inner), call.request.operator.stages
-        if stages is None or outer == inner:
-            return make_plan(call, inner, read_seeds)
-        function = FlatFunction(call)
-        task = make_task(stages[0], outer, self.first_derivative(call, function), call, None)
+        stages = call.request.operator.stages
+        if stages is None or not self.is_mixed():
+            return make_plan(call, self.first_order(), read_seeds)
+        return self.plan_stages(call, *stages)
+
+    def is_mixed(self) -> bool:
+        return load(self.outer) != load(self.inner)
+
+    def plan_stages(self, call: Call, second: Kernel, first: Kernel) -> Plan:
+        """The plan for one kernel on the outer backend, over another on the inner."""
+        outer, inner, function = load(self.outer), load(self.inner), FlatFunction(call)
+        task = make_task(second, outer, _FirstDerivative(first, inner, function, call), call, None)
         task.notes["backend"] = f"{outer.name} over {inner.name}"
         return Plan(outer, task, call, function)
-
-    def first_derivative(self, call: Call, function: FlatFunction) -> Function:
-        """The inner derivative as a flat function, with f's value carried along."""
-        stages = call.request.operator.stages
-        assert stages is not None
-        return _FirstDerivative(stages[1], load(self.inner), function, call)
 
 
 @dataclass
 class _FirstDerivative:
-    kernel: Any
+    """The inner derivative as a flat function, with f's value carried along."""
+
+    kernel: Kernel
     backend: Backend
     function: FlatFunction
     call: Call

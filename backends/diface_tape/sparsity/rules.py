@@ -1,0 +1,161 @@
+"""How the entries of each linear operation's result depend on those of its operands."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from diface_tape.graph import Node, Shape
+from diface_tape.sparsity.coefficients import Coefficients
+from diface_tape.sparsity.vertices import VERTEX, Graph, Vertices, nowhere
+
+Operands = list[Vertices | None]
+"""The vertices of each linear operand, and None for each coefficient."""
+Rule = Callable[[Graph, Coefficients, Node, Operands], Vertices]
+
+_MAX_PRODUCT_LINKS = 2**27
+"""A matrix product that would take more links is treated as if its matrix had no zeros."""
+
+
+def propagate(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
+    """The vertices of a node's entries."""
+    if not node.size:
+        return nowhere(node.shape)
+    rule = _BY_NAME.get(node.op.name) or _BY_COUPLING.get(node.op.coupling, _dense)
+    vertices = rule(graph, known, node, operands)
+    return vertices if vertices.shape == node.shape else np.broadcast_to(vertices, node.shape)
+
+
+def _dense(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
+    sources = np.concatenate([np.ravel(own) for own in operands if own is not None])
+    return graph.over(sources, (0,))[0]
+
+
+def _elementwise(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
+    return functools.reduce(graph.union, [own for own in operands if own is not None])
+
+
+def _only(support: Any, vertices: Vertices) -> Vertices:
+    return vertices if support is None else vertices * support
+
+
+def _scale(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
+    vertices = _elementwise(graph, known, node, operands)
+    for arg, own in zip(node.args, operands):
+        if own is None:
+            vertices = _only(known.support(arg), vertices)
+    return vertices
+
+
+def _where(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
+    condition = node.args[0]
+    a, b = (nowhere(()) if own is None else own for own in operands[1:])
+    if type(condition) is not Node:
+        return np.where(condition, a, b)
+    return graph.union(_only(known.support(condition), a), b)
+
+
+def _with_indices(known: Coefficients, node: Node) -> list[Any] | None:
+    """The node's operands with values for the indices, or None if those may change with x."""
+    args = [arg if arg.dtype.kind in "fc" else known.fixed(arg) for arg in node.args]
+    return None if any(arg is None for arg in args) else args
+
+
+def _moves(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
+    args = _with_indices(known, node)
+    if args is None:
+        return _at_any_index(graph, known, node, operands)
+    labelled = [
+        own if own is not None else nowhere(arg.shape) if arg.dtype.kind in "fc" else arg
+        for arg, own in zip(args, operands)
+    ]
+    return node.op.evaluate(*labelled, **node.params)
+
+
+def _sums(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
+    args = _with_indices(known, node)
+    if args is None:
+        return _at_any_index(graph, known, node, operands)
+    labels = np.arange(node.size, dtype=VERTEX).reshape(node.shape)
+    parts = node.op.transpose(labels, [own is not None for own in operands], *args, **node.params)
+    pairs = [(np.ravel(part), np.ravel(own)) for part, own in zip(parts, operands) if own is not None]
+    targets, sources = map(np.concatenate, zip(*pairs))
+    return graph.grouped(targets, sources, node.size).reshape(node.shape)
+
+
+def _at_any_index(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
+    """Indices that change with x may pick any entry, but only along their own axis."""
+    if node.op.name not in ("gather", "scatter_add"):
+        return _dense(graph, known, node, operands)
+    axis, rank = node.params["axis"], len(node.args[1].shape)
+    before, after = (1, rank) if node.op.name == "gather" else (rank, 1)
+    merged = graph.over(operands[0], tuple(range(axis, axis + before)))
+    return merged.reshape(merged.shape[:axis] + (1,) * after + merged.shape[axis + before :])
+
+
+def _sum(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
+    return graph.over(operands[0], node.params["axes"]).reshape(node.shape)
+
+
+def _cumsum(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
+    return graph.running(operands[0], node.params["axis"])
+
+
+def _solve(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
+    return graph.over(operands[1], (len(node.args[1].shape) - 2,))
+
+
+def _solve_triangular(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
+    downwards = np.s_[..., :: 1 if node.params["lower"] else -1, :]
+    return graph.running(np.asarray(operands[1])[downwards], -2)[downwards]
+
+
+def _each_matrix(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
+    merged = [graph.over(own, (own.ndim - 2, own.ndim - 1)) for own in operands if own is not None]
+    return functools.reduce(graph.union, merged)
+
+
+def _matmul(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
+    left, right = operands
+    if left is None:
+        return product(graph, known.support(node.args[0]), right, node.shape)
+    support = known.support(node.args[1])
+    shape = (*node.shape[:-2], node.shape[-1], node.shape[-2])
+    return product(graph, None if support is None else support.mT, left.mT, shape).mT
+
+
+def product(graph: Graph, support: Any, vertices: Vertices, shape: Shape) -> Vertices:
+    """Stacked matrices with this support, times matrices of vertices."""
+    if support is not None:
+        support = np.broadcast_to(support, (*shape[:-2], *support.shape[-2:]))
+    if support is None or np.count_nonzero(support) * shape[-1] > _MAX_PRODUCT_LINKS:
+        return graph.over(vertices, (vertices.ndim - 2,))
+    count, (height, inner) = math.prod(shape[:-2]), support.shape[-2:]
+    stack, row, column = np.nonzero(support.reshape(count, height, inner))
+    vertices = np.broadcast_to(vertices, (*shape[:-2], inner, shape[-1])).reshape(count * inner, shape[-1])
+    lengths = np.bincount(stack * height + row, minlength=count * height)
+    return rows_times(graph, lengths, stack * inner + column, vertices).reshape(shape)
+
+
+def rows_times(graph: Graph, lengths: np.ndarray, columns: np.ndarray, vertices: Vertices) -> Vertices:
+    """A sparse matrix, given by its rows' lengths and its entries' columns, times a matrix of vertices."""
+    width = vertices.shape[1]
+    return (
+        graph.of_runs(np.tile(lengths, width), vertices.T[:, columns].ravel()).reshape(width, len(lengths)).T
+    )
+
+
+_BY_COUPLING: dict[str, Rule] = {"elementwise": _elementwise, "moves": _moves, "sums": _sums}
+_BY_NAME: dict[str, Rule] = {
+    "cofactors": _each_matrix,
+    "cumsum": _cumsum,
+    "matmul": _matmul,
+    "multiply": _scale,
+    "scale": _scale,
+    "solve": _solve,
+    "solve_triangular": _solve_triangular,
+    "sum": _sum,
+    "where": _where,
+}

@@ -1,0 +1,123 @@
+"""Where a matrix may be nonzero."""
+
+import functools
+import hashlib
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from diface._errors import ShapeError, UnsupportedTypeError
+from diface.protocol import is_tracer, library_of, to_numpy
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+INDEX = np.dtype(np.int32)
+
+
+class Pattern:
+    """Compressed rows with sorted, distinct columns. Nothing modifies one, and it compares by value."""
+
+    def __init__(self, starts: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> None:
+        self.starts, self.columns = starts.astype(INDEX, copy=False), columns.astype(INDEX, copy=False)
+        self.shape = (int(shape[0]), int(shape[1]))
+
+    @classmethod
+    def of(cls, matrix: "csr_array") -> "Pattern":
+        """The stored entries of a matrix that nothing else refers to."""
+        matrix.sum_duplicates()
+        return cls(matrix.indptr, matrix.indices, matrix.shape)
+
+    @property
+    def nnz(self) -> int:
+        return len(self.columns)
+
+    def row_lengths(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+    def rows(self) -> np.ndarray:
+        """The row of each entry."""
+        return np.repeat(np.arange(self.shape[0], dtype=INDEX), self.row_lengths())
+
+    def matrix(self, data: np.ndarray | None = None) -> "csr_array":
+        """A matrix on this pattern's own index arrays, boolean by default."""
+        from scipy.sparse import csr_array
+
+        data = np.ones(self.nnz, bool) if data is None else data
+        return csr_array((data, self.columns, self.starts), shape=self.shape)
+
+    def transposed(self) -> "Pattern":
+        by_columns = self.matrix().tocsc()
+        return Pattern(by_columns.indptr, by_columns.indices, self.shape[::-1])
+
+    def symmetrised(self) -> "Pattern":
+        other = self.transposed()
+        return self if self == other else Pattern.of(self.matrix() + other.matrix())
+
+    def only(self, entries: np.ndarray) -> "Pattern":
+        """The entries that a mask selects, in a matrix of the same shape."""
+        before = np.concatenate([[0], np.cumsum(entries)])
+        return Pattern(before[self.starts], self.columns[entries], self.shape)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Pattern)
+            and self.shape == other.shape
+            and np.array_equal(self.starts, other.starts)
+            and np.array_equal(self.columns, other.columns)
+        )
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        digest = hashlib.blake2b(self.starts.tobytes() + self.columns.tobytes(), digest_size=8).digest()
+        return hash((self.shape, int.from_bytes(digest)))
+
+    def __repr__(self) -> str:
+        return f"<{self.shape[0]} x {self.shape[1]} pattern of {self.nnz} entries>"
+
+
+def as_pattern(given: Any) -> Pattern:
+    """A copy of the user's pattern: the stored entries of a sparse matrix, or the nonzeros of a dense one."""
+    from scipy import sparse
+
+    if isinstance(given, Pattern):
+        return given
+    jax_sparse = sys.modules.get("jax.experimental.sparse")
+    if jax_sparse is not None and isinstance(given, jax_sparse.JAXSparse):
+        coordinates, shape = _jax_entries(jax_sparse, given), given.shape
+    elif sparse.issparse(given):
+        coordinates, shape = sparse.coo_array(given).coords, given.shape
+    elif library_of(given) == "torch" and "sparse" in str(given.layout):
+        coordinates, shape = to_numpy(given.to_sparse_coo().coalesce().indices()), tuple(given.shape)
+    else:
+        dense = _on_host(given)
+        if dense.dtype.kind not in "biufc" or not dense.ndim:
+            raise UnsupportedTypeError(
+                f"pattern= takes a SciPy sparse matrix, a BCOO or a boolean array, not {given!r:.80}."
+            )
+        coordinates, shape = np.nonzero(dense), dense.shape
+    if len(shape) != 2:
+        raise ShapeError(f"A pattern is a matrix of shape (y.size, x.size), but this one has shape {shape}.")
+    return Pattern.of(sparse.csr_array((np.ones(len(coordinates[0]), bool), tuple(coordinates)), shape=shape))
+
+
+def _jax_entries(jax_sparse: Any, given: Any) -> np.ndarray:
+    matrix = given.to_bcoo() if isinstance(given, jax_sparse.BCSR) else given
+    if not isinstance(matrix, jax_sparse.BCOO):
+        raise UnsupportedTypeError(f"pattern= takes a BCOO or a BCSR, not a {type(given).__name__}.")
+    if matrix.n_batch or matrix.n_dense:
+        matrix = matrix.update_layout(n_batch=0, n_dense=0)
+    indices = _on_host(matrix.indices)
+    return indices[(indices < matrix.shape).all(axis=1)].T  # Padding lies outside the matrix.
+
+
+def _on_host(array: Any) -> np.ndarray:
+    if is_tracer(array):
+        raise UnsupportedTypeError(
+            "A pattern must be known while JAX traces. Build it with NumPy, or outside jax.jit."
+        )
+    return to_numpy(array)

@@ -1,0 +1,84 @@
+"""The entries of a sparse result, as a matrix of the user's library."""
+
+import copy
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from diface._core.call import Call, Output
+from diface._core.results import Results
+from diface._errors import NoRuleError
+from diface._sparse.pattern import Pattern
+from diface._values.leaves import convert
+from diface.protocol import Array, explain, is_tracer, library_of
+
+
+class SparseResults(Results):
+    """The Jacobian or the Hessian is one flat result, whatever the containers."""
+
+    def __init__(self, call: Call, output: Output, fresh: bool, pattern: Pattern) -> None:
+        super().__init__(call, output, fresh)
+        self._pattern = pattern
+        self._on_device: dict[Any, Any] = {}
+
+    def n_leaves(self, layout: str) -> int:
+        return 1 if len(layout) == 2 else super().n_leaves(layout)
+
+    def assembler(self, with_value: bool) -> Callable[[Sequence[Array]], Any]:
+        return functools.partial(self.assemble, with_value=with_value)
+
+    def derivative(self, layout: str, arrays: Iterator[Array]) -> Any:
+        if len(layout) < 2:
+            return super().derivative(layout, arrays)
+        data = convert(next(arrays), self._like._replace(shape=()), self._fresh)
+        library = library_of(data)
+        if library == "numpy":
+            return self._csr(data)
+        if library == "jax":
+            return self._bcoo(data)
+        if library == "torch":
+            torch = sys.modules["torch"]
+            indices = torch.as_tensor(self._coordinates().T, dtype=torch.int64, device=data.device)
+            shape = self._pattern.shape
+            return torch.sparse_coo_tensor(indices, data, shape, is_coalesced=True, check_invariants=False)
+        raise NoRuleError(
+            explain(
+                "A sparse matrix cannot be the result of an operator inside a function that is being recorded.",
+                "Use a dense backend for the inner operator, or write the outer function with jax.numpy.",
+            )
+        )
+
+    def _csr(self, data: np.ndarray) -> Any:
+        # SciPy's constructor would take longer to check the indices than a small Jacobian to compute.
+        matrix = copy.copy(self._template)
+        matrix.data = data if data.dtype.char in "fdgFDG" else data.astype(np.float32)
+        matrix.indices, matrix.indptr = matrix.indices.copy(), matrix.indptr.copy()
+        return matrix
+
+    @functools.cached_property
+    def _template(self) -> Any:
+        return self._pattern.matrix()
+
+    def _coordinates(self) -> np.ndarray:
+        return np.stack([self._pattern.rows(), self._pattern.columns], axis=1)
+
+    def _bcoo(self, data: Array) -> Any:
+        place = None if is_tracer(data) else data.sharding
+        if place not in self._on_device:
+            import jax
+            from jax.experimental.sparse import BCOO
+
+            indices = self._coordinates()
+            if place is not None:
+                indices = convert(indices, self._like._replace(shape=()))
+            matrix = BCOO(
+                (data, indices), shape=self._pattern.shape, indices_sorted=True, unique_indices=True
+            )
+            if place is not None and not is_tracer(matrix.indices):
+                self._on_device[place] = jax.tree.structure(matrix), matrix.indices
+            return matrix
+        structure, indices = self._on_device[place]
+        return structure.unflatten((data, indices))

@@ -1,0 +1,30 @@
+"""How a backend describes a sparsity pattern."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Dependence(NamedTuple):
+    """A graph in which a result's entry depends on the entries of x that its vertex leads to.
+
+    Vertex 0 leads nowhere, and vertices 1 to n are the entries of x. The others link to earlier ones.
+    A graph stays as small as f's own work, even where the sets of entries in between would be dense.
+
+    Attributes
+    ----------
+    starts, links
+        Vertex ``v`` links to ``links[starts[v]:starts[v + 1]]``.
+    outputs
+        The vertex of each entry of the results.
+    same_path, same_data
+        Whether, for other inputs, f takes the same branches, and whether what was read from its data (such
+        as indices) is the same. None where there is nothing to check.
+    """
+
+    starts: np.ndarray
+    links: np.ndarray
+    outputs: np.ndarray
+    same_path: Callable[[list[Any]], bool] | None = None
+    same_data: Callable[[list[Any]], bool] | None = None
