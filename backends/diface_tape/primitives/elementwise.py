@@ -11,6 +11,7 @@ from diface_tape.primitives.layout import Flags, align_batch, cast, unbroadcast
 
 Partial = Callable[..., Term]
 BY_UFUNC: dict[np.ufunc, "Elementwise"] = {}
+_DOUBLE = np.dtype(np.float64)
 
 
 class Elementwise(Primitive):
@@ -28,6 +29,8 @@ class Elementwise(Primitive):
         self.partials = partials
         self.differentiable = bool(partials) or type(self).jvp is not Elementwise.jvp
         self._loops: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+        self._from_doubles: Any = None
+        """The result's dtype if all operands are float64, once that loop is known to need no cast."""
         if name is None:
             BY_UFUNC[ufunc] = self
 
@@ -36,11 +39,31 @@ class Elementwise(Primitive):
         return self.evaluate.resolve_dtypes((*dtypes, None))  # type: ignore[attr-defined]
 
     def __call__(self, *args: Term, **params: Any) -> Term:
+        """Nearly all calls are on float64 of one shape, and skip the work of `_promoted`."""
+        shape, active, recorded, doubles, has_number = (), False, False, True, False
         for arg in args:
-            if type(arg) is Node:
-                break
-        else:
+            kind = type(arg)
+            if kind is float or kind is int:
+                has_number = True
+                continue
+            if kind is Node:
+                recorded, active = True, active or arg.active
+            elif kind is not np.ndarray and kind is not np.float64:
+                doubles = False
+                continue
+            if arg.dtype is not _DOUBLE or (shape and arg.shape and arg.shape != shape):
+                doubles = False
+            shape = shape or arg.shape
+        if not recorded:
             return self.evaluate(*args)
+        dtype = self._from_doubles
+        if not doubles or dtype is None:
+            return self._promoted(args)
+        if has_number:
+            args = tuple([np.float64(arg) if type(arg) in (float, int) else arg for arg in args])
+        return Node(self, args, NO_PARAMS, shape, dtype, active and self.differentiable and dtype.kind in "fc")
+
+    def _promoted(self, args: tuple[Term, ...]) -> Node:
         # NumPy's dtypes compare equal to Python's types, so the key holds the scalar types.
         key = tuple([arg.dtype.type if hasattr(arg, "dtype") else type(arg) for arg in args])
         loop = self._loops.get(key)
@@ -48,6 +71,8 @@ class Elementwise(Primitive):
             loop = self._loops[key] = self.loop(
                 tuple(k if k in (int, float, complex) else np.dtype(k) for k in key)
             )
+            if all(dtype == _DOUBLE for dtype in loop[:-1]) and {*key} <= {np.float64, float, int}:
+                self._from_doubles = loop[-1]
         operands, active = [], False
         shape: Shape = ()
         for arg, kind, dtype in zip(args, key, loop):

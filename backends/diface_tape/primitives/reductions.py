@@ -72,9 +72,19 @@ class Searchsorted(Primitive):
         return x.shape, _INDEX_DTYPE
 
 
+class Lookup(Primitive):
+    """Indices that only NumPy's own algorithm can find: ``function(*arrays, *settings)``."""
+
+    def evaluate(self, *arrays: Any, function: Any, settings: tuple[Any, ...], shape: Shape) -> Any:
+        return function(*arrays, *settings)
+
+    def infer(self, *arrays: Term, function: Any, settings: Any, shape: Shape) -> tuple[Shape, Any]:
+        return shape, _INDEX_DTYPE
+
+
 MAX, MIN, CUMSUM = Extreme("max", np.maximum), Extreme("min", np.minimum), Cumsum("cumsum")
 ARGMAX, ARGMIN = ArgExtreme(np.argmax), ArgExtreme(np.argmin)
-ARGSORT, SEARCHSORTED = Argsort("argsort"), Searchsorted("searchsorted")
+ARGSORT, SEARCHSORTED, LOOKUP = Argsort("argsort"), Searchsorted("searchsorted"), Lookup("lookup")
 
 
 def flip(x: Term, axis: int) -> Term:
@@ -89,14 +99,19 @@ def all_true(mask: Term) -> Term:
 
 def product(x: Term, axes: Shape) -> Term:
     """By halving, which unlike a division stays exact at zeros, to any order."""
+    if not math.prod(x.shape[axis] for axis in axes):
+        return np.ones(without_axes(x.shape, axes), x.dtype)
+    return fold(ew.multiply, x, axes)
+
+
+def fold(combine: Any, x: Term, axes: Shape) -> Term:
+    """The reduction of at least one entry by a commutative operation, in a logarithmic number of steps."""
     kept = without_axes(x.shape, axes)
     n = math.prod(x.shape[axis] for axis in axes)
-    if n == 0:
-        return np.ones(kept, x.dtype)
     x = reshape(permute(x, (*axes, *(a for a in range(len(x.shape)) if a not in axes))), (n, *kept))
     while n > 1:
         half, shape = n // 2, x.shape
-        pairs = index(x, along(shape, 0, range(half))) * index(x, along(shape, 0, range(half, 2 * half)))
+        pairs = combine(*(index(x, along(shape, 0, range(start, start + half))) for start in (0, half)))
         x = concatenate([pairs, index(x, along(shape, 0, range(n - 1, n)))]) if n % 2 else pairs
         n -= half
     return reshape(x, kept)

@@ -16,14 +16,8 @@ from typing import Any, Protocol
 SUPPORTED = (3, 11) <= sys.version_info[:2] <= (3, 13) and sys.implementation.name == "cpython"
 _NULL_ABOVE_CALLABLE = sys.version_info >= (3, 13)
 _METHOD_BIT = sys.version_info >= (3, 12)
-_READS_TOP = {
-    "UNPACK_SEQUENCE",
-    "UNPACK_EX",
-    "GET_ITER",
-    "GET_YIELD_FROM_ITER",
-    "LIST_EXTEND",
-    "UNARY_POSITIVE",
-}
+_POSITIVE = ("CALL_INTRINSIC_1", "INTRINSIC_UNARY_POSITIVE")
+_ITERATES = {"GET_ITER", "GET_YIELD_FROM_ITER", "LIST_EXTEND", "UNPACK_EX", "UNPACK_SEQUENCE"}
 
 
 class Hooks(Protocol):
@@ -76,8 +70,8 @@ _SUBSCRIPT = next(op for _, _, op in _decode((lambda a, b: a[b]).__code__) if op
 
 
 class _Rewriter:
-    def __init__(self, code: CodeType, hooks: Hooks) -> None:
-        self.code, self.hooks = code, hooks
+    def __init__(self, code: CodeType, hooks: Hooks, iterable: Any) -> None:
+        self.code, self.hooks, self.iterable = code, hooks, iterable
         self.constants = list(code.co_consts)
         self._slots: dict[int, int] = {}
 
@@ -118,21 +112,29 @@ class _Rewriter:
             return [*self.through(hooks.set_attribute(instruction.argval), 2), discard]
         if name == "STORE_GLOBAL":
             return [*self.through(hooks.set_global), op]
+        if name in _ITERATES:
+            return [*self.through(self.iterable), op]
         if name == "UNARY_NEGATIVE":
             return self.through(hooks.negative)
-        if (
-            name in _READS_TOP
-            or (instruction.argrepr == "INTRINSIC_UNARY_POSITIVE"
-            and name == "CALL_INTRINSIC_1")
-        ):
+        if name == "UNARY_POSITIVE" or (name, instruction.argrepr) == _POSITIVE:
             return [*self.through(hooks.operand), op]
         if name in ("COMPARE_OP", "CONTAINS_OP"):
             return [*self.through(hooks.operand), *self.at_depth(hooks.operand, 2), op]
         if name == "CALL_FUNCTION_EX":
             above = 1 + (op.arg & 1)
             callee = self.at_depth(hooks.callee, above + 1 + _NULL_ABOVE_CALLABLE)
-            return [*self.at_depth(hooks.operand, above), *callee, op]
+            return [*self.at_depth(self.iterable, above), *callee, op]
         return [op]
+
+    def decorates(self, decoded: list[tuple[int, dis.Instruction, _Op]], call: int) -> bool:
+        """Whether a call leads, through others without arguments, to the storing of a def or a class."""
+        while decoded[call][2].name in ("PRECALL", "CALL") and not decoded[call][2].arg:
+            call += 1
+        store = decoded[call][1]
+        defined = [c.co_name.split()[-1].rstrip(">") for c in self.code.co_consts if type(c) is CodeType]
+        return store.opname.startswith("STORE") and any(
+            store.argval == name or (name.startswith("__") and str(store.argval).endswith(name)) for name in defined
+        )
 
     def rewrite(self) -> CodeType:
         decoded = list(_decode(self.code))
@@ -144,7 +146,8 @@ class _Rewriter:
                 first = i
                 while ops[first - 1].name in ("PRECALL", "KW_NAMES"):
                     first -= 1
-                if depth := _callee_depth(op, ops[first - 1].name):
+                if op.arg or _NULL_ABOVE_CALLABLE or not self.decorates(decoded, i):
+                    depth = _callee_depth(op, ops[first - 1].name)
                     groups[first] = self.at_depth(self.hooks.callee, depth) + groups[first]
         for group, original in zip(groups, ops):
             for op in group:
@@ -160,19 +163,17 @@ class _Rewriter:
         )
 
 
-def rewrite(code: CodeType, hooks: Hooks) -> CodeType:
+def rewrite(code: CodeType, hooks: Hooks, iterable: Any) -> CodeType:
     """On a Python whose bytecode is not known here, the code as it is: NumPy's protocols still work."""
-    return _Rewriter(code, hooks).rewrite() if SUPPORTED else code
+    return _Rewriter(code, hooks, iterable).rewrite() if SUPPORTED else code
 
 
 def _callee_depth(call: _Op, previous: str) -> int:
-    """How deep in the stack the thing to be called lies, or 0 to leave the call alone."""
+    """How deep in the stack the thing to be called lies."""
     if _NULL_ABOVE_CALLABLE:
         return call.arg + 2 + (call.name == "CALL_KW")
     # Before 3.13, comprehensions and decorators are called as if they were methods of their argument.
-    if call.arg == 0 and previous in ("GET_ITER", "GET_AITER"):
-        return 2
-    return 0 if call.arg == 0 and previous in ("MAKE_FUNCTION", "CALL") else call.arg + 1
+    return 2 if call.arg == 0 and previous in ("GET_ITER", "GET_AITER") else call.arg + 1
 
 
 def _lay_out(starts: list[int], groups: list[list[_Op]], end: int) -> dict[int, int]:

@@ -1,6 +1,7 @@
 """What to call in place of each callable that f reaches."""
 
 import functools
+import gc
 import itertools
 import sys
 import types
@@ -25,9 +26,11 @@ _FOREIGN = {"jax": "jax", "jaxlib": "jax", "equinox": "jax", "torch": "torch"}
 _NOT_FOLLOWED = {"pandas", "matplotlib", "numba", "tqdm", "pytest", "_pytest", "hypothesis"}
 _FOLLOWED_STANDARD = {"contextlib", "copy", "dataclasses", "functools", "statistics"}
 _READ_THEIR_FRAME = (super, locals, globals, vars, dir, eval, exec, sys._getframe, sys.exc_info)
-_TAKE_FUNCTIONS = (map, filter, sorted, functools.reduce, itertools.starmap, itertools.accumulate)
-_UNTOUCHED = {id(function) for function in (*_READ_THEIR_FRAME, len, range, id, getattr, hasattr)}
-_IN_PLACE_METHODS = {"fill", "put", "__setitem__"}
+_TAKE_FUNCTIONS = (map, filter, functools.reduce, itertools.starmap, itertools.accumulate)
+_UNTOUCHED = {id(function) for function in (*_READ_THEIR_FRAME, len, range, id)}
+_IN_PLACE_METHODS = {"fill", "put", "__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"}
+_NUMERIC_METHODS = {"astype", "clip", "dot", "max", "mean", "min", "round", "std", "var"}
+_SEQUENCES = (list, tuple, range, dict, types.GeneratorType)
 _CACHED = type(functools.cache(len))
 
 hooks: Any = None
@@ -92,8 +95,36 @@ def _adapt_function(function: types.FunctionType) -> Any:
     return copy
 
 
+def special_method(obj: Any, name: str) -> Any:
+    """An object's special method, adapted, if it is Python code to follow. Else None."""
+    method = getattr(type(obj), name, None)
+    if type(method) is types.FunctionType and treatment(str(method.__globals__.get("__name__"))) == "follow":
+        return adapt(method)
+    return None
+
+
+def walked(items: Any) -> Any:
+    """What to iterate over. A plain array may receive recorded values while the loop runs."""
+    if type(items) in _SEQUENCES:
+        return items
+    if type(items) is np.ndarray and items.ndim and items.dtype.kind in "fc" and items.flags.writeable:
+        return (resolve(items)[i] for i in range(len(items)))
+    method = special_method(items, "__iter__")
+    return followed_steps(method(items)) if method else resolve(items)
+
+
+def followed_steps(iterator: Any) -> Any:
+    """The iterator, with its ``__next__`` followed if that is Python code."""
+    step = special_method(iterator, "__next__")
+    return map(step, itertools.repeat(iterator)) if step else iterator
+
+
+class _Walked:
+    __getitem__ = staticmethod(walked)
+
+
 def _rewrite(original: types.CodeType) -> types.CodeType:
-    code = bytecode.rewrite(original, hooks)
+    code = bytecode.rewrite(original, hooks, _Walked())
     if code is not original:
         _rewritten[id(original)] = _rewritten[id(code)] = code
         weakref.finalize(original, _forget, id(original), id(code))
@@ -159,13 +190,15 @@ def _call_array_method(array: np.ndarray, name: str, /, *args: Any, **kwargs: An
     target = resolve(array)
     if target is array and array.dtype != object and is_recorded((*args, *kwargs.values())):
         target = adopt(array) if name in _IN_PLACE_METHODS else as_array(array)
-    elif array.dtype == object and name in ("astype", "dot") and is_recorded(array):
+    elif array.dtype == object and name in _NUMERIC_METHODS and is_recorded(array):
         target = as_array(array)
     return getattr(target, name)(*args, **kwargs)
 
 
 def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
     """NumPy dispatches on recorded operands, but not on lists of them or on arrays that they stand in for."""
+    if ufunc.__name__.endswith("(vectorized)"):
+        return _call_python_ufunc(ufunc, method, args, kwargs)
     if not is_recorded((*args, kwargs.get("out"))):
         return getattr(ufunc, method)(*args, **kwargs)
     if method == "__call__" and len(args) > ufunc.nin:
@@ -173,6 +206,13 @@ def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> A
     if method in ("reduce", "accumulate"):
         args, kwargs = args[:1], {**dict(zip(("axis", "dtype", "out", "keepdims"), args[1:])), **kwargs}
     return Recorded.__array_ufunc__(None, ufunc, method, *args, **kwargs)  # type: ignore[attr-defined]
+
+
+def _call_python_ufunc(ufunc: np.ufunc, method: str, args: Any, kwargs: Any) -> Any:
+    """One made by ``np.frompyfunc``, as in ``np.vectorize``. It loops over stand-ins as over any objects."""
+    function = next(filter(callable, gc.get_referents(ufunc)))
+    followed = np.frompyfunc(adapt(function), ufunc.nin, ufunc.nout, identity=ufunc.identity)
+    return getattr(followed, method)(*(adapt(np.asarray)(a, object) if is_recorded(a) else a for a in args), **kwargs)
 
 
 def _adapt_class(kind: type) -> Any:

@@ -1,10 +1,32 @@
 """Recorded values that f stores in the user's objects. Each gives way to its plain value afterwards."""
 
+from collections import OrderedDict
 from typing import Any
+
+import numpy as np
 
 from diface_tape.graph import Unavailable, force
 from diface_tape.record.scope import Scope, current_scope
 from diface_tape.record.values import Recorded, unwrapped
+
+_MOST_REMEMBERED = 4096
+_left_behind: OrderedDict[int, Any] = OrderedDict()
+"""The latest numbers that took a stand-in's place, by identity. Each is kept alive to keep it unique."""
+
+
+def is_leftover(value: Any) -> bool:
+    """Whether f stored this very number in an earlier recording, as it would the key of a cache."""
+    return id(value) in _left_behind
+
+
+def _left(value: Any) -> Any:
+    cleaned = shown(value)
+    for old, new in zip(value, cleaned) if type(value) is tuple else [(value, cleaned)]:
+        if new is not old and isinstance(new, float | complex | np.inexact):
+            _left_behind[id(new)] = new
+            if len(_left_behind) > _MOST_REMEMBERED:
+                _left_behind.popitem(last=False)
+    return cleaned
 
 
 def note_store(holder: Any, name: Any) -> None:
@@ -31,7 +53,7 @@ def clean_up(scope: Scope) -> None:
     for (_, name), holder in stored.items():
         if name is None:
             _clean_items(holder)
-        elif (value := getattr(holder, name, None)) is not (cleaned := shown(value)):
+        elif (value := getattr(holder, name, None)) is not (cleaned := _left(value)):
             (type.__setattr__ if isinstance(holder, type) else object.__setattr__)(holder, name, cleaned)
         else:
             _clean_items(value)
@@ -40,5 +62,5 @@ def clean_up(scope: Scope) -> None:
 def _clean_items(holder: Any) -> None:
     if isinstance(holder, list | dict):
         for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
-            if (cleaned := shown(value)) is not value:
+            if (cleaned := _left(value)) is not value:
                 holder[key] = cleaned

@@ -1,5 +1,6 @@
 """Functions that make an array from recorded values, or after their pattern."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,28 @@ def _order(array: RecordedArray, order: str | None) -> str:
     return "F" if array.ndim > 1 and np.isfortran(array.memory.layout) else "C" if order == "A" else "K"
 
 
+def _object_array(items: Any, copy: Any, ndmin: int) -> np.ndarray:
+    """A plain array of stand-ins. NumPy finds its shape, with each of them replaced by its number."""
+    if isinstance(items, np.ndarray) and items.dtype == object:
+        return np.array(items, copy=copy, ndmin=ndmin)
+    leaves: list[Any] = []
+
+    def numbered(item: Any) -> Any:
+        item = resolve(item)
+        if isinstance(item, RecordedArray | np.ndarray):
+            return numbered(item.tolist())
+        if isinstance(item, list | tuple):
+            return [numbered(part) for part in item]
+        leaves.append(item)
+        return len(leaves) - 1
+
+    result = np.array(numbered(items), object, ndmin=ndmin)
+    for position, number in np.ndenumerate(result):
+        ragged = functools.reduce(lambda part, i: part[i], position, items) if type(number) is list else None
+        result[position] = leaves[number] if ragged is None else ragged
+    return result
+
+
 @covers(np.array)
 def array(
     object: Any,
@@ -30,12 +53,9 @@ def array(
 ) -> Any:
     if not is_recorded(object):
         return np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin)
+    if np.dtype(dtype).kind == "O" or (dtype is None and getattr(object, "dtype", None) == np.object_):
+        return _object_array(object, copy, ndmin)
     source = as_array(object)
-    if dtype is not None and np.dtype(dtype).kind == "O":
-        items = np.empty(source.shape, dtype)
-        for position in np.ndindex(source.shape):
-            items[position] = source[position]
-        return items
     misplaced = order in ("C", "F") and not source.memory.layout.flags[order]
     converted = dtype is not None and np.dtype(dtype) != source.dtype
     if (copy and source is resolve(object)) or misplaced or converted:
@@ -43,11 +63,19 @@ def array(
     return source if source.ndim >= ndmin else with_shape(source, (1,) * (ndmin - source.ndim) + source.shape)
 
 
-@covers(np.asarray, np.asanyarray, np.asarray_chkfinite)
+@covers(np.asarray, np.asanyarray)
 def _asarray(
     a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None, like: Any = None
 ) -> Any:
     return array(a, dtype, copy=copy, order=order)
+
+
+@covers(np.asarray_chkfinite)
+def _asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    checked = _asarray(a, dtype, order)
+    if not np.all(np.isfinite(checked)):
+        raise ValueError("array must not contain infs or NaNs")
+    return checked
 
 
 covers(np.ascontiguousarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
@@ -57,13 +85,15 @@ covers(np.copy)(lambda a, order="K", subok=False: array(a, order=order))
 
 @covers(np.astype)
 def astype(
-    x: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+    x: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True, device: Any = None
 ) -> Any:
+    if np.dtype(dtype).kind in "SU":
+        return np.asarray(plain(x, "a string")).astype(dtype)
     if not np.can_cast(x.dtype, dtype, casting):
         raise TypeError(
             f"Cannot cast array data from {x.dtype!r} to {np.dtype(dtype)!r} with rule {casting!r}"
         )
-    converted = array(x, dtype, copy=copy, order=order)
+    converted = array(x, dtype, copy=copy or None, order=order)
     return converted if isinstance(resolve(x), RecordedArray | np.ndarray) else converted[()]
 
 
@@ -84,6 +114,8 @@ def _full_like(
     shape: Any = None,
     **_: Any,
 ) -> Any:
+    if getattr(a, "dtype", None) == np.object_ and dtype is None:
+        return np.full(a.shape if shape is None else shape, array(fill_value, np.object_), np.object_)
     pattern = as_array(a)
     dtype, shape = np.dtype(dtype or pattern.dtype), pattern.shape if shape is None else shape
     if dtype.kind not in "fciub":

@@ -10,6 +10,7 @@ from diface_tape.primitives import indexing
 from diface_tape.primitives.layout import cast, ravel
 from diface_tape.record.rules import covers
 from diface_tape.record.values import term, wrap
+from diface_tape.record.views import as_array
 from diface_tape.surface.ufuncs import store
 
 
@@ -44,3 +45,24 @@ def _stack(
     if len({part.shape for part in parts}) > 1:
         raise ValueError("all input arrays must have the same shape")
     return store(wrap(indexing.stack(parts, normalize_axis_index(axis, len(parts[0].shape) + 1))), out)
+
+
+@covers(np.block)
+def _block(arrays: Any) -> Any:
+    def outline(item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            return type(item)(map(outline, item))
+        return np.zeros((1,) * np.ndim(item))
+
+    rank = np.block(outline(arrays)).ndim
+
+    def depth(item: Any) -> int:
+        return 1 + depth(item[0]) if type(item) is list else 0
+
+    def joined(item: Any) -> Any:
+        if type(item) is list:
+            return _concatenate([joined(part) for part in item], -depth(item))
+        array = as_array(item)
+        return array.reshape((1,) * (rank - array.ndim) + array.shape)
+
+    return joined(arrays).copy()

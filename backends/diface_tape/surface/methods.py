@@ -1,5 +1,6 @@
 """The operators, methods and protocols of recorded values. Each passes on to a NumPy function's rule."""
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -7,8 +8,7 @@ import numpy as np
 
 from diface.protocol import ForeignCode
 from diface_tape.primitives import elementwise as ew
-from diface_tape.record.calls import adapt
-from diface_tape.record.leftovers import shown
+from diface_tape.record.leftovers import is_leftover, shown
 from diface_tape.record.rules import COVERED, load_rules
 from diface_tape.record.scope import current_scope, pin
 from diface_tape.record.values import (
@@ -22,7 +22,10 @@ from diface_tape.record.values import (
     wrap,
 )
 from diface_tape.record.views import as_array, copied
-from diface_tape.surface import creation, shapes, subscripts, ufuncs
+from diface_tape.surface import creation, shapes, storage, subscripts, ufuncs
+from diface_tape.surface.coincidences import truth
+from diface_tape.surface.followed import is_written_in_python, source_of
+from diface_tape.surface.python_math import raising_like
 from diface_tape.surface.python import as_number
 
 _OPERANDS = (Recorded, np.ndarray, np.generic, list, tuple, range, *PYTHON_NUMBERS)
@@ -37,35 +40,60 @@ def _array_function(_: Any, function: Any, types: Any, args: tuple[Any, ...], kw
     covered = COVERED.get(id(function)) or (load_rules() and COVERED.get(id(function)))
     if covered:
         return covered.rule(*args, **kwargs)
-    if (
-        hasattr(function, "__wrapped__")
-        and hasattr(function.__wrapped__, "__code__")
-        and _is_followed(function)
-    ):
-        return adapt(function.__wrapped__)(*args, **kwargs)
+    if is_written_in_python(function):
+        return source_of(function)(*args, **kwargs)
     if is_active((*args, *kwargs.values())):
         raise ufuncs.missing_rule(f"{function.__module__}.{function.__name__}", ufuncs.active_positions(args))
     return function(*plain(args), **{name: plain(value) for name, value in kwargs.items()})
 
 
-def _is_followed(function: Any) -> bool:
-    """Whether a NumPy function is itself written in Python. A compiled one only wraps its dispatcher."""
-    return not function.__wrapped__.__globals__["__name__"].endswith("multiarray")
-
-
 def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
-    op = ew.BY_UFUNC.get(ufunc)
+    op, counts = ew.BY_UFUNC.get(ufunc), ufunc in (np.add, np.subtract, np.multiply, np.power)
 
     def method(self: Any, other: Any) -> Any:
+        kind = type(other)
+        if op is not None and not self.weak:
+            # The commonest operands, for which no Python number's weak type has to be worked out.
+            if (kind is float and other == other) or kind is int:
+                return wrap(op(other, self.read()) if reflected else op(self.read(), other))
+            if (kind is RecordedScalar or kind is RecordedArray) and not (other.weak or reflected):
+                return wrap(op(self.read(), other.read()))
         if not isinstance(other, _OPERANDS) and not (
             hasattr(other, "__array__") or hasattr(other, "__float__")
         ):
             return NotImplemented
+        if kind in (list, tuple) and ufunc is np.multiply and _is_count(self):
+            return other * _index(self)
+        weak = self.weak and ufuncs.is_weak(other)
+        if weak and counts:
+            self = _counted(self)
         pair = (other, self) if reflected else (self, other)
         if op is None:
             return ufuncs.call(ufunc, *pair)
-        weak = self.weak and ufuncs.is_weak(other)
-        return wrap(op(*ufuncs.operands(*pair)), weak)
+        result = wrap(op(*ufuncs.operands(*pair)), weak)
+        if weak and op is ew.divide:
+            return raising_like(operator.truediv, result, pair, ew.not_equal(term(pair[1]), 0))
+        return result
+
+    return method
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is RecordedScalar and value.dtype.kind in "iu"
+
+
+def _counted(value: Any) -> Any:
+    """Python's booleans are integers in arithmetic, where NumPy's are not."""
+    return as_number(value, np.int64) if value.weak and value.dtype == bool else value
+
+
+def _equality(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    compare = _operator(ufunc, False)
+
+    def method(self: Any, other: Any) -> Any:
+        if is_leftover(other) and not self.shape and is_active(self):
+            return ufunc is np.not_equal  # It is the key of a cache, which must miss.
+        return compare(self, other)
 
     return method
 
@@ -75,7 +103,7 @@ def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
 
 
 def _unary(op: Any) -> Callable[[Any], Any]:
-    return lambda self: wrap(op(self.read()), self.weak)
+    return lambda self: wrap(op(_counted(self).read()), self.weak)
 
 
 def _function_method(function: Any) -> Callable[..., Any]:
@@ -130,6 +158,8 @@ def _length(self: RecordedArray) -> int:
 
 def _item(self: Any, *position: Any) -> Any:
     if not position:
+        if self.size != 1:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
         return as_number(self)
     position = _packed(position)
     return as_number(self[position] if isinstance(position, tuple) else as_array(self).flat[position])
@@ -166,8 +196,7 @@ _ARITHMETIC = {
 for _name, _ufunc in _ARITHMETIC.items():
     _attach(Recorded, **{f"__{_name}__": _operator(_ufunc, False), f"__r{_name}__": _operator(_ufunc, True)})
     _attach(RecordedArray, **{f"__i{_name}__": _in_place(_ufunc)})
-_COMPARISONS = {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater}
-for _name, _ufunc in {**_COMPARISONS, "ge": np.greater_equal}.items():
+for _name, _ufunc in {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}.items():
     _attach(Recorded, **{f"__{_name}__": _operator(_ufunc, False)})
 for _name in (
     *("all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip", "cumprod", "cumsum"),
@@ -181,12 +210,16 @@ _attach(
     __array_ufunc__=ufuncs.apply,
     __array_function__=_array_function,
     __array__=_to_array,
+    __array_namespace__=lambda self, *, api_version=None: np,
+    __array_wrap__=lambda self, array, context=None, return_scalar=False: array[()] if return_scalar else array,
+    __eq__=_equality(np.equal),
+    __ne__=_equality(np.not_equal),
     __neg__=_unary(ew.negative),
     __abs__=_unary(ew.absolute),
     __invert__=_unary(ew.invert),
     __pos__=_unary(lambda x: x),
     __getitem__=subscripts.get_item,
-    __bool__=lambda self: bool(pin(term(_single(self) if self.dtype == bool else _single(self) != 0))),
+    __bool__=lambda self: truth(term(_single(self) if self.dtype == bool else _single(self) != 0)),
     __int__=_whole_number(np.trunc),
     __trunc__=_whole_number(np.trunc),
     __floor__=_whole_number(np.floor),
@@ -209,7 +242,13 @@ _attach(
     flags=property(lambda self: as_array(self).memory.layout.flags),
     itemsize=property(lambda self: self.dtype.itemsize),
     nbytes=property(lambda self: self.size * self.dtype.itemsize),
+    strides=property(storage.strides),
+    base=property(storage.base),
     device="cpu",
+    to_device=lambda self, device, stream=None: self,
+    view=storage.view,
+    setflags=lambda self, write=None, **_: as_array(self).memory.layout.setflags(write),
+    tobytes=lambda self, order="C": np.asarray(plain(self, "bytes, as for the key of a cache")).tobytes(order),
     at=property(_jax_only),
     astype=creation.astype,
     conj=lambda self: wrap(ew.conj(self.read()), self.weak),
@@ -230,6 +269,9 @@ _attach(
     __setitem__=subscripts.set_item,
     __contains__=lambda self, value: bool((self == value).any()),
     fill=lambda self, value: self.__setitem__(..., value),
+    partition=lambda self, *args, **kwargs: self.__setitem__(..., np.partition(self, *args, **kwargs)),
+    resize=storage.resize,
     sort=lambda self, *args, **kwargs: self.__setitem__(..., np.sort(self, *args, **kwargs)),
 )
-_attach(RecordedScalar, __hash__=lambda self: hash(plain(self, "a dict key or a cache")), __iter__=None)
+_attach(RecordedScalar, __hash__=lambda self: hash(plain(self, "a dict key or a cache")), __iter__=None,
+    is_integer=lambda self: bool(np.isfinite(self) & (self == np.floor(self))))

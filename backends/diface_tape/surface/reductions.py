@@ -1,5 +1,7 @@
 """Sums, products and extremes, over axes and running along one."""
 
+import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +17,13 @@ from diface_tape.record.rules import covers
 from diface_tape.record.values import term, wrap
 from diface_tape.surface.ufuncs import METHODS, operands, store
 
+_NO_VALUE = inspect.signature(np.sum).parameters["initial"].default
+
+
+def is_omitted(argument: Any) -> bool:
+    """NumPy's own code passes on the marker that stands for a keyword which was left out."""
+    return argument is _NO_VALUE
+
 
 def axes_of(axis: Any, rank: int) -> Shape:
     if axis is None or (rank == 0 and axis in (0, -1)):
@@ -26,6 +35,16 @@ def _extreme(op: reductions.Extreme) -> Callable[[Term, Shape], Term]:
     return lambda x, axes: op(x, axes=axes) if axes else x
 
 
+def _skipping_nans(op: reductions.Extreme, worst: float) -> Callable[[Term, Shape], Term]:
+    def rule(x: Term, axes: Shape) -> Term:
+        if x.dtype.kind != "f" or not axes:
+            return _extreme(op)(x, axes)
+        missing = ew.isnan(x)
+        return ew.where(reductions.MIN(missing, axes=axes), np.nan, op(ew.where(missing, worst, x), axes=axes))
+
+    return rule
+
+
 _REDUCTIONS: dict[np.ufunc, Callable[[Term, Shape], Term]] = {
     np.add: sum_over,
     np.multiply: reductions.product,
@@ -33,6 +52,10 @@ _REDUCTIONS: dict[np.ufunc, Callable[[Term, Shape], Term]] = {
     np.minimum: _extreme(reductions.MIN),
     np.logical_or: _extreme(reductions.MAX),
     np.logical_and: _extreme(reductions.MIN),
+    np.fmax: _skipping_nans(reductions.MAX, -np.inf),
+    np.fmin: _skipping_nans(reductions.MIN, np.inf),
+    np.hypot: functools.partial(reductions.fold, ew.hypot),
+    np.logaddexp: functools.partial(reductions.fold, ew.logaddexp),
 }
 
 
@@ -45,8 +68,8 @@ def reduce(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    x = term(array)
-    axes = axes_of(axis, len(x.shape))
+    x, initial = term(array), None if is_omitted(initial) else initial
+    axes, where = axes_of(axis, len(x.shape)), is_omitted(where) or where
     if ufunc is np.logical_or or ufunc is np.logical_and:
         x = cast(x, bool)
     elif dtype is not None or x.dtype.kind not in "fc":
@@ -79,7 +102,7 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) ->
 
 
 METHODS.update({(ufunc, "reduce"): reduce for ufunc in _REDUCTIONS})
-METHODS.update({(ufunc, "accumulate"): accumulate for ufunc in (np.add, np.multiply, np.maximum, np.minimum)})
+METHODS.update({(ufunc, "accumulate"): accumulate for ufunc in _REDUCTIONS})
 
 
 def _reduces_with(ufunc: np.ufunc, takes_dtype: bool, *functions: Any) -> None:
@@ -136,7 +159,7 @@ _finds_with(reductions.ARGMIN, np.argmin)
 def _mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Any:
-    x = term(a)
+    x, where = term(a), is_omitted(where) or where
     total = reduce(
         np.add, a, axis, dtype or (None if x.dtype.kind in "fc" else np.float64), keepdims, where=where
     )

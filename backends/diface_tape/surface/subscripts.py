@@ -11,7 +11,7 @@ from diface_tape.primitives import elementwise as ew
 from diface_tape.primitives.indexing import Key, gather, key_shape, take
 from diface_tape.primitives.layout import broadcast, cast, reshape
 from diface_tape.record.scope import current_scope, guard, pin, value_of
-from diface_tape.record.values import Recorded, RecordedArray, is_recorded, term, wrap
+from diface_tape.record.values import Recorded, RecordedArray, RecordedScalar, is_recorded, term, wrap
 from diface_tape.record.views import as_array, sliced, with_shape
 
 
@@ -147,6 +147,8 @@ def get_item(array: Any, key: Any) -> Any:
     memory = array.memory
     if type(key) is int and len(memory.shape) == 1:
         return wrap(memory.read_entry((_position(key, 0, memory.shape[0]),)))
+    if type(key) is slice and len(memory.shape) == 1:
+        return sliced(array, (range(memory.shape[0])[key],))
     items = key if type(key) is tuple else (key,)
     basic = _basic(memory.shape, items)
     if basic is None:
@@ -163,7 +165,7 @@ def _pick(array: RecordedArray, items: tuple[Any, ...]) -> Term:
     picking = [i for i, item in enumerate(items) if not (type(item) is slice and item == slice(None))]
     if len(picking) == 1 and len(items) <= array.ndim and memory.root.patches is None:
         axis, item = picking[0], _advanced_item(items[picking[0]])
-        if not isinstance(item, bool) and item.dtype.kind in "iu":
+        if hasattr(item, "dtype") and item.dtype.kind in "iu":
             return gather(
                 array.read(),
                 in_range(term(item) if type(item) is not Node else item, array.shape[axis], axis),
@@ -191,6 +193,9 @@ def set_item(array: RecordedArray, key: Any, value: Any) -> None:
     memory = array.memory
     if memory.root is not memory and not memory.layout.flags.writeable:
         raise ValueError("assignment destination is read-only")
+    if type(key) is int and len(memory.shape) == 1 and type(value) is RecordedScalar:
+        memory.write((_position(key, 0, memory.shape[0]),), cast(value.term, memory.dtype))
+        return
     items = key if type(key) is tuple else (key,)
     basic = _basic(memory.shape, items)
     if basic is not None:

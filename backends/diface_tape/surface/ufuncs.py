@@ -24,13 +24,15 @@ from diface_tape.record.values import (
     resolve,
     term,
     wrap,
+    wrap_array,
 )
 from diface_tape.record.views import as_array
 from diface_tape.surface.subscripts import flat_positions
 
 METHODS: dict[tuple[np.ufunc, str], Callable[..., Any]] = {}
 """Rules for ``reduce`` and ``accumulate`` that do better than applying the ufunc slice by slice."""
-_COMPOSED: dict[np.ufunc, Callable[..., Any]] = {}
+COMPOSED: dict[np.ufunc, Callable[..., Any]] = {}
+_DOUBLE = np.dtype(np.float64)
 
 
 def operands(*values: Any) -> list[Term]:
@@ -42,7 +44,7 @@ def operands(*values: Any) -> list[Term]:
         if kind is float and value != value:
             term(value)  # It may have been read from a poisoned array.
         weak = weak or (kind is RecordedScalar and value.weak)
-    if weak:
+    if weak and any(getattr(t, "dtype", _DOUBLE) is not _DOUBLE for t in terms):
         strong = [t.dtype for t, v in zip(terms, values) if not is_weak(v) and t.dtype.kind in "fc"]
         for i, value in enumerate(values):
             if strong and type(value) is RecordedScalar and value.weak:
@@ -84,8 +86,8 @@ def call(ufunc: np.ufunc, *inputs: Any) -> Any:
                 if partial is ew.UNKNOWN and type(operand) is Node and operand.active:
                     raise missing_rule(_qualified(ufunc), active_positions(inputs))
         return wrap(op(*terms))
-    if ufunc in _COMPOSED:
-        return _COMPOSED[ufunc](*inputs)
+    if ufunc in COMPOSED:
+        return COMPOSED[ufunc](*inputs)
     if load_rules():
         return call(ufunc, *inputs)
     if is_active(inputs):
@@ -105,7 +107,7 @@ def composes(*ufuncs: Any) -> Callable[[Any], Any]:
     """Register a ufunc's rule in terms of others. The rule gets the inputs alone, and no keywords."""
 
     def register(rule: Any) -> Any:
-        _COMPOSED.update(dict.fromkeys(ufuncs, rule))
+        COMPOSED.update(dict.fromkeys(ufuncs, rule))
         return rule
 
     return register
@@ -120,8 +122,9 @@ def store(result: Any, out: Any, where: Any = True, casting: Any = "same_kind") 
         raise TypeError(
             f"Cannot cast the result from {result.dtype!r} to {out.dtype!r} with rule {casting!r}"
         )
-    if not isinstance(resolve(out), Recorded) and out.dtype.kind in "iub":
-        np.copyto(out, plain(result.astype(out.dtype)), where=plain(where))
+    if not isinstance(resolve(out), Recorded) and out.dtype.kind in "iubO":
+        converted = result.astype(out.dtype)
+        np.copyto(out, converted if out.dtype == object else plain(converted), where=plain(where))
         return out
     target = adopt(out)
     target[...] = result if where is True else np.where(where, result, target)
@@ -149,8 +152,8 @@ def apply(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> 
     if dtype is not None and np.dtype(dtype) != bool:
         inputs = tuple(wrap(cast(term(value), dtype)) for value in inputs)
     result = (
-        _COMPOSED[ufunc](*inputs, **kwargs)
-        if ufunc.signature and ufunc in _COMPOSED
+        COMPOSED[ufunc](*inputs, **kwargs)
+        if ufunc.signature and ufunc in COMPOSED
         else call(ufunc, *inputs)
     )
     if ufunc.nout > 1:
@@ -240,5 +243,6 @@ composes(np.ldexp)(lambda x, n: np.multiply(x, np.exp2(n, dtype=inexact(x).dtype
 @covers(np.where)
 def _where(condition: Any, *arms: Any) -> Any:
     if not arms:
-        return np.nonzero(plain(as_array(condition).astype(bool)))
-    return wrap(ew.where(cast(term(condition), bool), *operands(*arms)))
+        return np.nonzero(as_array(condition))
+    chosen = ew.where(cast(term(condition), bool), *operands(*arms))
+    return wrap(chosen) if chosen.shape else wrap_array(chosen)
