@@ -9,6 +9,7 @@ from diface import Backend
 from diface.protocol import (
     Arrays,
     Compiled,
+    Dependence,
     Executable,
     Function,
     LinearMap,
@@ -21,7 +22,8 @@ from diface.protocol import (
     to_numpy,
 )
 from diface_tape import surface  # noqa: F401  (registers the rules)
-from diface_tape.executors.choice import build_executable, choose_executor, has_nan
+from diface_tape.executors.choice import Executor
+from diface_tape.executors.numpy_code import has_nan
 from diface_tape.graph import Node, Term, force
 from diface_tape.passes.linear_map import LinearTape
 from diface_tape.passes.linearize import linearize, variable
@@ -34,6 +36,7 @@ from diface_tape.record.follow import Follower, refuse_tensors, ways_for
 from diface_tape.record.scope import MAX_LENGTH, current_scope, open_scope
 from diface_tape.record.trace import record_task, refuse_outside_values, tracer_error
 from diface_tape.record.values import Recorded, term, wrap
+from diface_tape.sparsity.detect import detect
 
 _careful: ContextVar[bool] = ContextVar("diface_careful", default=False)
 """Whether derivatives are masked. That costs time, so it is tried only once a result holds a NaN."""
@@ -152,8 +155,7 @@ class Tape(Backend):
             return None
         refuse_tensors(arrays, self.name)
         program = _with_care(False, self._record, task, arrays)
-        executor, task.notes["reason"] = choose_executor(program, self.compile, task.native_only)
-        task.notes["executor"] = executor
+        executor = Executor(self.compile, task.notes)
 
         def build(wanted: Sequence[int]) -> Executable:
             masked_executables: list[Executable] = []
@@ -162,12 +164,16 @@ class Tape(Backend):
                 # The fast program's guards have just held, so f takes the same path for this recording.
                 if not masked_executables:
                     careful = _with_care(True, self._record, task, list(arrays)).select(wanted)
-                    masked_executables.append(build_executable(careful, executor, arrays, on_nan=None))
+                    masked_executables.append(executor.build(careful, arrays, on_nan=None))
                 return masked_executables[0](*arrays)
 
-            return build_executable(program.select(wanted), executor, arrays, on_nan=carefully)
+            return executor.build(program.select(wanted), arrays, on_nan=carefully)
 
         return Compiled(build)
+
+    def sparsity(self, task: Task, arrays: Arrays) -> Dependence:
+        refuse_tensors(arrays, self.name)
+        return _with_care(False, detect, task, arrays, self.max_length)
 
     def _record(self, task: Task, arrays: Arrays) -> Program:
         follower = Follower(task, arrays, ways_for(task, arrays))

@@ -26,11 +26,36 @@ _MAX_GENERATED = 50_000
 """Python takes longer to compile more lines than a loop over the nodes would ever lose."""
 
 
+class FoundNan(Exception):
+    """Raised by a step that has checked results itself, after all guards."""
+
+
 def numpy_executable(program: Program) -> Executable:
     """Takes NumPy arrays or Python numbers. Gives fresh arrays, or None if a guard fails."""
     if len(program.nodes) > _MAX_GENERATED:
         return lambda *arrays: interpret(program, arrays)
     return np.errstate(all="ignore")(_Generator(program).build())
+
+
+def has_nan(results: Sequence[Any]) -> bool:
+    return any(result.dtype.kind in "fc" and np.count_nonzero(result != result) for result in results)
+
+
+def supervised(execute: Executable, on_nan: Executable | None, checked: Sequence[int]) -> Executable:
+    """Fit generated code to the protocol. ``on_nan`` takes over if a result at ``checked`` holds a NaN."""
+
+    def run(*arrays: Any) -> Sequence[Any] | None:
+        try:
+            results = execute(*arrays)
+            if on_nan is None or results is None or not (checked and has_nan([results[i] for i in checked])):
+                return results
+        except (ArithmeticError, ValueError):
+            return None  # f itself will raise the error, or handle it.
+        except FoundNan:
+            assert on_nan is not None
+        return on_nan(*arrays)
+
+    return run
 
 
 def interpret(program: Program, arrays: Sequence[Any]) -> list[Any] | None:

@@ -1,0 +1,104 @@
+"""A whole program as an executable: one builtin, or NumPy code that calls a builtin for each segment."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from diface.protocol import Executable
+from diface_tape.executors.native.builtin import Scratch, make_builtin
+from diface_tape.executors.native.machine import MachineCode, vector_bytes
+from diface_tape.executors.native.segment import Module, add_segment
+from diface_tape.executors.native.stages import Stage, copy_node, cut, expand_small_products, fits, is_native
+from diface_tape.executors.numpy_code import FoundNan, numpy_executable, supervised
+from diface_tape.graph import NO_PARAMS, Node, Primitive, Term
+from diface_tape.primitives.layout import GUARD
+from diface_tape.program import Program
+
+_MAX_OPTIMISED_LINES = 30_000
+"""Longer straight code is compiled several times faster, into code that is a few times slower."""
+
+
+class _Step(Primitive):
+    """A Python callable among the nodes of the NumPy code. It is no primitive of the tape, so is not registered."""
+
+    def __init__(self, function: Any) -> None:
+        self.name, self.evaluate = "step", function
+
+
+_POP = _Step(list.pop)
+
+
+def native_executable(program: Program, on_nan: Executable | None) -> tuple[Executable, int]:
+    """Also returns how many operations are left to NumPy. Raises `TooLarge` if compiling would not pay."""
+    with np.errstate(all="ignore"):
+        program = expand_small_products(program)
+        if all(map(is_native, program.nodes)) and all(map(fits, program.outputs)):
+            return _compile([(program, [on_nan is not None] * len(program.outputs))], on_nan)[0], 0
+        steps = cut(program)
+        stages = [step for step in steps if isinstance(step, Stage)]
+        builtins = _compile([_with_checks(stage, on_nan is not None) for stage in stages], _found_nan)
+    finished = set(stages[-1].finishes)
+    unchecked = [i for i in range(len(program.outputs)) if i not in finished]
+    execute = supervised(numpy_executable(_interleave(program, steps, builtins)), on_nan, unchecked)
+    return execute, sum(type(step) is Node and step.op.fresh for step in steps)
+
+
+def _found_nan(*arrays: Any) -> None:
+    raise FoundNan
+
+
+def _with_checks(stage: Stage, check_nan: bool) -> tuple[Program, list[bool]]:
+    """A stage gives one more result if it has guards alone, so that its list of results is true."""
+    program = stage.program
+    if not program.outputs:
+        return Program(program.inputs, program.nodes, [np.True_]), [False]
+    return program, [False] * len(stage.gives) + [check_nan] * len(stage.finishes)
+
+
+def _compile(programs: Sequence[tuple[Program, list[bool]]], on_nan: Executable | None) -> list[Executable]:
+    module = Module(vector_bytes())
+    segments = [add_segment(module, program, checked) for program, checked in programs]
+    declarations = "\n".join(sorted(module.declarations))
+    loops, straight = (
+        "\n".join(f"define i1 @{name}{text}" for text, name in functions.items())
+        for functions in (module.loops, module.straight)
+    )
+    callers = "\n".join(f"define i32 @{name}{text}" for text, name in module.callers.items())
+    if straight.count("\n") + callers.count("\n") <= _MAX_OPTIMISED_LINES:
+        code = MachineCode([(f"{declarations}\n{loops}\n{straight}\n{callers}", 2)])
+    else:
+        external = "\n".join(
+            f"declare i1 @{name}{text[: text.index('{')]}" for text, name in module.loops.items()
+        )
+        code = MachineCode(
+            [(f"{declarations}\n{loops}", 2), (f"{declarations}\n{external}\n{straight}\n{callers}", 0)]
+        )
+    scratch, owner = Scratch(max(segment.scratch_bytes for segment in segments)), (code, module.constants)
+    return [make_builtin(segment, code.address(segment.name), scratch, on_nan, owner) for segment in segments]
+
+
+def _interleave(program: Program, steps: Sequence[Stage | Node], builtins: Sequence[Executable]) -> Program:
+    """The program for the NumPy executor in which each stage is a call, and its results are popped off a list."""
+    renamed: dict[Node, Term] = {x: x for x in program.inputs}
+    nodes, finished, remaining = [], {}, iter(builtins)
+
+    def add(op: Primitive, args: Sequence[Term], like: Term = np.True_) -> Node:
+        nodes.append(Node(op, tuple(args), NO_PARAMS, like.shape, like.dtype, False))
+        return nodes[-1]
+
+    for step in steps:
+        if isinstance(step, Node):
+            renamed[step] = copy_node(step, renamed)
+            nodes.append(renamed[step])
+            continue
+        results = add(_Step(next(remaining)), [renamed[node] for node in step.takes])
+        add(GUARD, [results])
+        for position in reversed(step.finishes):
+            finished[position] = add(_POP, [results], program.outputs[position])
+        for node in reversed(step.gives):
+            renamed[node] = add(_POP, [results], node)
+    outputs = [
+        finished.get(i) or (renamed[y] if type(y) is Node else y) for i, y in enumerate(program.outputs)
+    ]
+    return Program(program.inputs, nodes, outputs)

@@ -1,0 +1,95 @@
+"""Which arrays are kept in memory. Each other one is computed again, entry by entry, wherever it is read."""
+
+from collections import Counter, defaultdict
+from collections.abc import Container, Hashable, Sequence
+
+from diface_tape.executors.native.operations import cost, is_elementwise
+from diface_tape.executors.native.unrolling import COMBINERS, JOINS, VIEWS
+from diface_tape.graph import Node
+from diface_tape.primitives import indexing
+
+_MEMORY_COST = 10
+"""Storing an entry and loading it again, in additions."""
+_MAX_DEPTH = 60
+_MAX_READINGS = 24
+_MAX_PARTS = 6
+
+
+def writes_in_parts(node: Node) -> bool:
+    """Whether the node is built by writing its operands into place, not by working out each entry."""
+    op = node.op
+    if op is indexing.EMBED:
+        strided = any(type(k) is range and k.step != 1 for key in node.params["keys"] for k in key)
+        return strided or len(node.args) > _MAX_PARTS
+    if op in JOINS:
+        return len(node.args) > _MAX_PARTS
+    return op in COMBINERS or op is indexing.UPDATE or op is indexing.SCATTER_ADD
+
+
+class Fusion:
+    """``nodes`` are those left to loops, in order. ``stored`` starts as those that must be in memory."""
+
+    def __init__(self, nodes: Sequence[Node], stored: set[Node], unrolled: Container[Node]) -> None:
+        self.stored = stored
+        self._looped = set(nodes)
+        self._uses = Counter(arg for node in nodes for arg in node.args if type(arg) is Node)
+        self._wanted = set(stored)
+        # For each node, how many entries each reading takes. Readings that share a key share their work.
+        readings: dict[Node, dict[Hashable, float]] = defaultdict(dict)
+        depths: dict[Node, int] = defaultdict(int)
+        for node in reversed(nodes):
+            own, depth = readings.pop(node, {}), depths.pop(node, 0)
+            if (
+                node in stored
+                or writes_in_parts(node)
+                or depth > _MAX_DEPTH
+                or self._pays_to_store(node, own)
+            ):
+                stored.add(node)
+                own, depth = {node: node.args[0].size if node.op in COMBINERS else node.size}, 0
+            for position, arg in enumerate(node.args):
+                if type(arg) is not Node or arg in unrolled:
+                    continue
+                if node.op is indexing.GATHER and position == 0:
+                    stored.add(arg)
+                depths[arg] = max(depths[arg], depth + 1)
+                for key, count in own.items():
+                    key, count = _reading(node, position, key, count)
+                    readings[arg][key] = max(count, readings[arg].get(key, 0))
+
+    def is_overwritten(self, node: object) -> bool:
+        """Whether an update is only a step towards the next one, and so can share its memory."""
+        if type(node) is not Node or node not in self._looped:
+            return False
+        return node.op is indexing.UPDATE and self._uses[node] == 1 and node not in self._wanted
+
+    def _pays_to_store(self, node: Node, readings: dict[Hashable, float]) -> bool:
+        if len(readings) > _MAX_READINGS:
+            return True
+        repeats = sum(readings.values()) / node.size - 1
+        if node.op in VIEWS or repeats <= 0:
+            return False
+        work, seen, pending = 0.0, {node}, [node]
+        while pending and repeats * work <= _MEMORY_COST and len(seen) < _MAX_DEPTH:
+            step = pending.pop()
+            work += cost(step) if is_elementwise(step) else 0.25 if step.op in VIEWS else 3
+            for arg in step.args:
+                fusible = type(arg) is Node and arg in self._looped and not writes_in_parts(arg)
+                # An operand that is broadcast will be judged by its own repeats.
+                if fusible and arg not in seen and (arg.size >= step.size or not is_elementwise(step)):
+                    seen.add(arg)
+                    pending.append(arg)
+        return repeats * work > _MEMORY_COST or bool(pending)
+
+
+def _reading(node: Node, position: int, key: Hashable, count: float) -> tuple[Hashable, float]:
+    """What one reading of a node reads of an operand."""
+    op, arg = node.op, node.args[position]
+    if op in JOINS:
+        # Parts of one shape are computed in one loop.
+        return (key, node, arg.shape), count * arg.size / node.size
+    if op is indexing.EMBED:
+        return (key, node.params["keys"][position]), count * arg.size / node.size
+    if op is indexing.UPDATE or op is indexing.SCATTER_ADD:
+        return (key, position), arg.size
+    return (key if is_elementwise(node) or op in COMBINERS else (key, node)), count

@@ -1,0 +1,107 @@
+"""Arranging a box of counters as loops: which merge, in what order, and which one is vectorised."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from diface_tape.executors.native.expressions import Access, Graph, Kind
+from diface_tape.graph import Shape
+
+NAN_FLAG = "nan"
+"""The buffer of one boolean that says whether a result holds a NaN."""
+_MAX_LANES = 16
+_CACHED_ENTRIES = 2**17
+_FEW_ROWS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Write:
+    """Stores an expression, or combines it with what is there. ``offset`` is an expression to add to the address."""
+
+    access: Access
+    value: int
+    combiner: str | None = None
+    offset: int | None = None
+
+
+class Loop(NamedTuple):
+    place: int
+    """Where its stride stands in an address."""
+    extent: int
+    width: int = 1
+
+
+@dataclass
+class Nest:
+    """``loops`` run from the outermost in, and ``expressions`` are those that the writes need, in order."""
+
+    graph: Graph
+    loops: list[Loop]
+    expressions: list[int]
+    writes: list[Write]
+    overwrites: bool = False
+    """Whether a reduction's totals replace what is in memory."""
+
+    @property
+    def accesses(self) -> list[Access]:
+        items = (self.graph.items[x] for x in self.expressions)
+        return [item.detail for item in items if item.op == "load"] + [write.access for write in self.writes]
+
+    @property
+    def work(self) -> int:
+        return math.prod(loop.extent for loop in self.loops) * len(self.expressions)
+
+    def completes_its_entries(self) -> bool:
+        """Whether each total is finished before the next is begun."""
+        moves = [bool(self.writes[0].access.address[loop.place]) for loop in self.loops]
+        return len(self.writes) == 1 and moves == sorted(moves, reverse=True)
+
+
+def identity_of(combiner: str, kind: Kind) -> Any:
+    if combiner == "add" or kind == "b1":
+        return int(combiner == "minimum")
+    low, high = (-math.inf, math.inf) if kind[0] == "f" else (np.iinfo(kind).min, np.iinfo(kind).max)
+    return low if combiner == "maximum" else high
+
+
+def arrange(graph: Graph, extents: Shape, writes: list[Write], vector_bytes: int) -> Nest:
+    roots = [x for write in writes for x in (write.value, write.offset) if x is not None]
+    nest = Nest(graph, [], graph.needed(roots), writes)
+    addresses = [access.address for access in nest.accesses]
+    loops = _merged([Loop(k + 1, extent) for k, extent in enumerate(extents)], addresses)
+    if not loops:
+        return nest
+    loops.sort(key=lambda loop: -sum(abs(address[loop.place]) for address in addresses))
+    lanes = min(_MAX_LANES, vector_bytes // max(int(graph.kind(x)[1]) for x in nest.expressions))
+    candidates = [loop._replace(width=min(lanes, 1 << loop.extent.bit_length() - 1)) for loop in loops]
+    vector = min(candidates[::-1], key=lambda loop: _cost(nest, loop, addresses))
+    loops[candidates.index(vector)] = vector
+    target = writes[0].access.address
+    summed = [loop for loop in loops if not target[loop.place] and writes[0].offset is None]
+    # Totals stay in registers if the summed loops are innermost, but that must not mean striding through RAM.
+    reach = max(sum(abs(address[loop.place]) * loop.extent for loop in summed) for address in addresses)
+    if vector in summed or reach <= _CACHED_ENTRIES or math.prod(loop.extent for loop in summed) <= _FEW_ROWS:
+        loops.sort(key=lambda loop: loop in summed)
+    nest.loops = loops
+    return nest
+
+
+def _merged(loops: list[Loop], addresses: list[tuple[int, ...]]) -> list[Loop]:
+    for outer, inner in itertools.permutations(loops, 2):
+        if all(address[outer.place] == address[inner.place] * inner.extent for address in addresses):
+            both = inner._replace(extent=outer.extent * inner.extent)
+            return _merged(
+                [both if loop is inner else loop for loop in loops if loop is not outer], addresses
+            )
+    return loops
+
+
+def _cost(nest: Nest, loop: Loop, addresses: list[tuple[int, ...]]) -> float:
+    """Instructions for each entry, if this loop is the vectorised one."""
+    scattered = sum(address[loop.place] not in (0, 1) for address in addresses)
+    per_vector = len(nest.expressions) + 2 * loop.width * scattered
+    folded = sum(not w.access.address[loop.place] and w.access.buffer is not NAN_FLAG for w in nest.writes)
+    return (math.ceil(loop.extent / loop.width) * per_vector + 8 * folded) / loop.extent

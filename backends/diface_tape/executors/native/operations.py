@@ -1,0 +1,160 @@
+"""The elementwise primitives that native code handles, as expressions with NumPy's meaning."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from diface_tape.executors.native.elementary import VECTORISED
+from diface_tape.executors.native.expressions import Graph, Kind, Value, kind_of
+from diface_tape.graph import Node
+from diface_tape.passes.simplify import uniform_value
+from diface_tape.primitives.elementwise import Elementwise, scale
+from diface_tape.primitives.layout import CAST
+
+_ARITHMETIC = {"add", "subtract", "multiply", "negative"}
+_COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+_FLOAT_INSTRUCTIONS = {"divide", "sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fabs"}
+_INSTRUCTIONS = {"maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"}
+_LIBRARY = {
+    **{name: name for name in (*VECTORISED, "cbrt", "exp2", "log2", "log10", "tan", "sinh", "cosh")},
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
+    **{"hypot": "hypot", "fmod": "fmod", "power": "pow", "erf": "erf", "erfc": "erfc"},
+}
+_MAX_LIBRARY_CALLS = 128
+"""On a longer array, NumPy's own loop beats calling the C library for each entry."""
+_MAX_MULTIPLIED_EXPONENT = 6
+
+Call = Callable[..., Value]
+
+
+def _sign(x: Value) -> Value:
+    return x.unless(x.equals(0), 0).unless(x > 0, 1).unless(x < 0, -1)
+
+
+def _ignoring_nan(op: str) -> Call:
+    return lambda x, y: x.apply(op, y).unless(x.is_nan(), y).unless(y.is_nan(), x)
+
+
+def _logaddexp(call: Call, x: Value, y: Value) -> Value:
+    general = x.apply("maximum", y) + call("log1p", call("exp", -abs(x - y)))
+    return general.unless(x.equals(y), x + math.log(2))
+
+
+def _multiplied_power(x: Value, exponent: float) -> Value:
+    if exponent == 0.5:
+        return x.apply("sqrt")  # As NumPy does.
+    whole, half = divmod(abs(exponent), 1)
+    factors = []
+    if half:
+        # A fractional power of -0 or -inf is that of its magnitude.
+        x = (x + 0.0).unless(x.equals(-math.inf), math.inf)
+        factors.append(x.apply("sqrt"))
+    for bit in f"{int(whole):b}"[::-1]:
+        factors += [x] * int(bit)
+        x = x * x
+    product = math.prod(factors[1:], start=factors[0]) if factors else x.like(1.0)
+    return x.like(1.0) / product if exponent < 0 else product
+
+
+_COMPOSITES: dict[str, Call] = {
+    "logaddexp": _logaddexp,
+    "expit": lambda call, x: x.like(1.0) / (call("exp", -x) + 1.0),
+    "xlogy": lambda call, x, y: (x * call("log", y)).unless(x.equals(0) & ~y.is_nan(), 0),
+    "xlog1py": lambda call, x, y: (x * call("log1p", y)).unless(x.equals(0) & ~y.is_nan(), 0),
+}
+_FORMULAS: dict[str, Call] = {
+    "square": lambda x: x * x,
+    "conjugate": lambda x: x,
+    "absolute": lambda x: abs(x) if x.kind[0] == "f" else x.unless(x < 0, -x) if x.kind[0] == "i" else x,
+    "sign": _sign,
+    "invert": lambda x: ~x,
+    "logical_not": lambda x: ~x.cast("b1"),
+    "logical_and": lambda x, y: x.cast("b1") & y.cast("b1"),
+    "logical_or": lambda x, y: x.cast("b1") | y.cast("b1"),
+    "logical_xor": lambda x, y: x.cast("b1") ^ y.cast("b1"),
+    "isnan": Value.is_nan,
+    "fmax": _ignoring_nan("maximum"),
+    "fmin": _ignoring_nan("minimum"),
+}
+_FLOAT_FORMULAS: dict[str, Call] = {
+    "reciprocal": lambda x: x.like(1.0) / x,
+    "isinf": lambda x: abs(x).equals(math.inf),
+    "isfinite": lambda x: abs(x) < math.inf,
+    "signbit": lambda x: x.view("i" + x.kind[1]) < 0,
+    "heaviside": lambda x, at_zero: x.unless(x > 0, 1).unless(x < 0, 0).unless(x.equals(0), at_zero),
+}
+_FOR_ALL_KINDS = {*_ARITHMETIC, *_COMPARISONS, *_INSTRUCTIONS, *_FORMULAS, "scale"}
+_FOR_FLOATS = {*_FLOAT_INSTRUCTIONS, *_FLOAT_FORMULAS, *VECTORISED, *_COMPOSITES}
+
+
+def _name(node: Node) -> str:
+    """Primitives with different derivatives may share a ufunc."""
+    ufunc = node.op.evaluate
+    return ufunc.__name__ if isinstance(ufunc, np.ufunc) and node.op is not scale else node.op.name
+
+
+def has_kind(dtype: Any) -> bool:
+    return dtype.isnative and (dtype.kind in "biu" or dtype.char in "fd")
+
+
+def is_elementwise(node: Node) -> bool:
+    return node.op is CAST or isinstance(node.op, Elementwise)
+
+
+def handles_elementwise(node: Node) -> bool:
+    name, operand = _name(node), node.args[0].dtype
+    if node.op is CAST:
+        # NumPy wraps a float that is out of a narrow or unsigned type's range in ways of its own.
+        return operand.kind != "f" or node.dtype.kind in "fb" or kind_of(node.dtype) in ("i4", "i8")
+    if name == "where":
+        return True
+    if node.params or any(arg.dtype != operand for arg in node.args):
+        return False
+    if name in _FOR_ALL_KINDS or operand.kind != "f":
+        return name in _FOR_ALL_KINDS
+    if name in _FOR_FLOATS or _small_exponent(node) is not None:
+        return True
+    return name in _LIBRARY and node.size <= _MAX_LIBRARY_CALLS
+
+
+def cost(node: Node) -> int:
+    """Roughly how many additions an entry is worth."""
+    name = _name(node)
+    return 30 if name in _LIBRARY or name in _COMPOSITES else 8 if name in ("divide", "sqrt") else 1
+
+
+def _small_exponent(node: Node) -> float | None:
+    exponent = uniform_value(node.args[1]) if _name(node) == "power" else None
+    small = exponent is not None and abs(exponent) <= _MAX_MULTIPLIED_EXPONENT and exponent % 0.5 == 0
+    return float(exponent) if small else None
+
+
+def express(graph: Graph, node: Node, kind: Kind, args: Sequence[int], in_loop: bool) -> int:
+    """One entry of an elementwise node. Outside loops, a call to the C library is the shorter code."""
+    name = _name(node)
+    if name == "scale":
+        return graph.scale(*args)
+    if name in _ARITHMETIC:
+        return graph.arithmetic(name, *args)
+    if name == "where":
+        return graph.where(*args)
+    if node.op is CAST:
+        return graph.cast(args[0], kind)
+    if name in _COMPARISONS or name in _INSTRUCTIONS or name in _FLOAT_INSTRUCTIONS:
+        return graph.make(name, kind, tuple(args))
+
+    def call(name: str, x: Value, *others: Value) -> Value:
+        if in_loop and name in VECTORISED:
+            return VECTORISED[name](x)
+        return x.apply("library", *others, detail=_LIBRARY[name])
+
+    values = [Value(graph, arg) for arg in args]
+    if formula := _FORMULAS.get(name) or _FLOAT_FORMULAS.get(name):
+        return formula(*values).id
+    values = [value.cast("f8") for value in values]
+    if name in _COMPOSITES:
+        return _COMPOSITES[name](call, *values).cast(kind).id
+    exponent = _small_exponent(node)
+    return (call(name, *values) if exponent is None else _multiplied_power(values[0], exponent)).cast(kind).id
