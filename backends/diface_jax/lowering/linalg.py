@@ -10,7 +10,7 @@ import numpy as np
 from diface_jax.lowering.evaluate import RULES, available, lowers
 from diface_jax.lowering.tape_rules import in_terms, lower_with_tape_rule, on_host
 from diface_tape.graph import PRIMITIVES
-from diface_tape.primitives import decompositions, linalg
+from diface_tape.primitives import decompositions, linalg, sylvester
 from diface_tape.primitives.banded import SOLVE_BANDED, transposed_bands
 from diface_tape.primitives.matrices import hermitian
 
@@ -23,6 +23,7 @@ RULES.update(
     rfft=jnp.fft.rfft,
 )
 lower_with_tape_rule(linalg.root, jnp.sqrt)
+lower_with_tape_rule(sylvester.SQRTM)
 
 
 @lowers("irfft")
@@ -38,12 +39,16 @@ def _common_stacks(*matrices: Any) -> list[Any]:
 
 @lowers("solve_triangular")
 def _solve_triangular(a: Any, b: Any, lower: bool, unit: bool) -> Any:
-    return jax.lax.linalg.triangular_solve(*_common_stacks(a, b), left_side=True, lower=lower, unit_diagonal=unit)
+    return jax.lax.linalg.triangular_solve(
+        *_common_stacks(a, b), left_side=True, lower=lower, unit_diagonal=unit
+    )
 
 
 @lowers("cholesky")
 def _cholesky(a: Any) -> Any:
-    return jax.lax.linalg.cholesky(in_terms(functools.partial(hermitian, lower=True), a), symmetrize_input=False)
+    return jax.lax.linalg.cholesky(
+        in_terms(functools.partial(hermitian, lower=True), a), symmetrize_input=False
+    )
 
 
 @lowers("solve_banded")
@@ -60,6 +65,18 @@ def _solve_banded(a: Any, b: Any, upper: int) -> Any:
             b,
             upper=a.shape[-2] - 1 - upper,
         ),
+    )
+
+
+@lowers("sylvester")
+def _sylvester(a: Any, b: Any, q: Any) -> Any:
+    a, b, q = _common_stacks(a, b, q)
+    left, right = jax.lax.stop_gradient((a, b))
+    return jax.lax.custom_linear_solve(
+        lambda x: a @ x + x @ b,
+        q,
+        lambda _, q: on_host(sylvester.SYLVESTER, left, right, q),
+        lambda _, q: on_host(sylvester.SYLVESTER, left.mT, right.mT, q),
     )
 
 
@@ -119,7 +136,10 @@ lower_with_tape_rule(decompositions.SVD, _packed(lambda a, full: jnp.linalg.svd(
 lower_with_tape_rule(decompositions.QR, _packed(lambda a, full: jax.lax.linalg.qr(a, full_matrices=full)))
 lower_with_tape_rule(decompositions.LU, _packed(lambda a: jax.lax.linalg.lu(a)[:2]))
 lower_with_tape_rule(decompositions.EIG)
-lower_with_tape_rule(decompositions.ROW_ORDER, lambda pivots, rows: jax.lax.linalg.lu_pivots_to_permutation(pivots, rows).astype(available(np.intp)))
+lower_with_tape_rule(
+    decompositions.ROW_ORDER,
+    lambda pivots, rows: jax.lax.linalg.lu_pivots_to_permutation(pivots, rows).astype(available(np.intp)),
+)
 for _op in PRIMITIVES.values():
     if isinstance(_op, decompositions.Factor | decompositions.PseudoInverse):
         lower_with_tape_rule(_op, _op.evaluate)

@@ -7,7 +7,7 @@ from jax.scipy import special as jsp
 
 from diface_jax.lowering.evaluate import RULES
 from diface_jax.lowering.tape_rules import lower_with_tape_rule, on_host
-from diface_tape.primitives import bessel, special
+from diface_tape.primitives import bessel, incomplete, special
 from diface_tape.primitives.elementwise import Elementwise
 
 _VALUES = {
@@ -36,7 +36,7 @@ def _lower(op: Elementwise) -> None:
     lower_with_tape_rule(op, value)
 
 
-for _member in [*vars(special).values(), *vars(bessel).values()]:
+for _member in [*vars(special).values(), *vars(bessel).values(), *vars(incomplete).values()]:
     for _op in _member if isinstance(_member, list) else [_member]:
         if isinstance(_op, Elementwise) and _op.name not in RULES:
             _lower(_op)

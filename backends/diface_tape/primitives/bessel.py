@@ -18,7 +18,9 @@ def _cylinder(ufunc: Any, below: float, above: float) -> Elementwise:
     return op
 
 
-jv, yv, yn, hankel1, hankel2 = (_cylinder(u, 0.5, -0.5) for u in (sp.jv, sp.yv, sp.yn, sp.hankel1, sp.hankel2))
+jv, yv, yn, hankel1, hankel2 = (
+    _cylinder(u, 0.5, -0.5) for u in (sp.jv, sp.yv, sp.yn, sp.hankel1, sp.hankel2)
+)
 iv, kv, kn = _cylinder(sp.iv, 0.5, 0.5), _cylinder(sp.kv, -0.5, -0.5), _cylinder(sp.kn, -0.5, -0.5)
 j0, j1 = Elementwise(sp.j0, lambda r, x: -j1(x)), Elementwise(sp.j1, lambda r, x: (j0(x) - jv(2, x)) / 2)
 y0, y1 = Elementwise(sp.y0, lambda r, x: -y1(x)), Elementwise(sp.y1, lambda r, x: y0(x) - r / x)
@@ -29,7 +31,9 @@ def _i1_over_x(i1: Term, x: Term, scaled: bool) -> Term:
     """From the series near zero, where the derivatives of the quotient would lose their digits."""
     near = ew.less(ew.absolute(x), 1)
     small = where(near, x, 0)
-    series = polynomial(small * small / 4, [0.5 / math.factorial(k) / math.factorial(k + 1) for k in range(11)])
+    series = polynomial(
+        small * small / 4, [0.5 / math.factorial(k) / math.factorial(k + 1) for k in range(11)]
+    )
     return where(near, series * ew.exp(-ew.absolute(small)) if scaled else series, i1 / where(near, 1, x))
 
 

@@ -351,7 +351,9 @@ def _lu_factors(da: Term, a: Term, packed: Term) -> Term:
     (m, n), factors = a.shape[-2:], LU_FACTORS(a, packed)
     kept = range(min(m, n))
     square = entries(entries(factors, -1, kept), -2, kept)
-    lower = triangle(entries(factors, -1, kept), lower=True, strict=True) + np.eye(m, len(kept), dtype=a.dtype)
+    lower = triangle(entries(factors, -1, kept), lower=True, strict=True) + np.eye(
+        m, len(kept), dtype=a.dtype
+    )
     upper = triangle(entries(factors, -2, kept), lower=False)
     moved = row_exchanges(cast(LU_PIVOTS(a, packed), np.int32), m, a.dtype) @ da
 

@@ -179,29 +179,6 @@ owens_t = Elementwise(
 )
 
 
-def _gamma_density(a: Term, x: Term) -> Term:
-    return exp(xlogy(a - 1, x) - x - gammaln(a))
-
-
-def _beta_density(a: Term, b: Term, x: Term) -> Term:
-    return exp(xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b))
-
-
-def _student_density(df: Term, t: Term) -> Term:
-    return exp(-(df + 1) / 2 * log1p(t * t / df)) * poch(df / 2, 0.5) / ew.sqrt(math.pi * df)
-
-
-gammainc = Elementwise(sp.gammainc, UNKNOWN, lambda r, a, x: _gamma_density(a, x))
-gammaincc = Elementwise(sp.gammaincc, UNKNOWN, lambda r, a, x: -_gamma_density(a, x))
-gammaincinv = Elementwise(sp.gammaincinv, UNKNOWN, lambda r, a, p: 1 / _gamma_density(a, r))
-gammainccinv = Elementwise(sp.gammainccinv, UNKNOWN, lambda r, a, p: -1 / _gamma_density(a, r))
-betainc = Elementwise(sp.betainc, UNKNOWN, UNKNOWN, lambda r, a, b, x: _beta_density(a, b, x))
-betaincc = Elementwise(sp.betaincc, UNKNOWN, UNKNOWN, lambda r, a, b, x: -_beta_density(a, b, x))
-betaincinv = Elementwise(sp.betaincinv, UNKNOWN, UNKNOWN, lambda r, a, b, p: 1 / _beta_density(a, b, r))
-stdtr = Elementwise(sp.stdtr, UNKNOWN, lambda r, df, t: _student_density(df, t))
-stdtrit = Elementwise(sp.stdtrit, UNKNOWN, lambda r, df, p: 1 / _student_density(df, r))
-
-
 def _exprel_slope(x: Term) -> Term:
     """Near zero a series, which has no quotient to lose digits in."""
     series = (lambda x: polynomial(x, [(k + 1) / math.factorial(k + 2) for k in range(17)]), 0)
@@ -212,7 +189,9 @@ def _boxcox_slope(log_x: Term, power: Term) -> Term:
     """In the power."""
     at_zero = ew.logical_and(ew.equal(log_x, -np.inf), ew.greater(power, 0))
     log_x = where(at_zero, 0, log_x)
-    return where(at_zero, ew.square(1 / where(at_zero, power, 1)), log_x * log_x * _exprel_slope(power * log_x))
+    return where(
+        at_zero, ew.square(1 / where(at_zero, power, 1)), log_x * log_x * _exprel_slope(power * log_x)
+    )
 
 
 exprel = Elementwise(sp.exprel, lambda r, x: _exprel_slope(x))
@@ -221,7 +200,9 @@ boxcox1p = Elementwise(
     sp.boxcox1p, lambda r, x, p: ew.power(1 + x, p - 1), lambda r, x, p: _boxcox_slope(log1p(x), p)
 )
 inv_boxcox = Elementwise(
-    sp.inv_boxcox, lambda r, y, p: r / (1 + p * y), lambda r, y, p: -r / (1 + p * y) * _boxcox_slope(log(r), p)
+    sp.inv_boxcox,
+    lambda r, y, p: r / (1 + p * y),
+    lambda r, y, p: -r / (1 + p * y) * _boxcox_slope(log(r), p),
 )
 inv_boxcox1p = Elementwise(
     sp.inv_boxcox1p,
@@ -234,7 +215,9 @@ expi = Elementwise(sp.expi, lambda r, x: exp(x) / x)
 expn = Elementwise(
     sp.expn, None, lambda r, n, x: -expn(ew.maximum(n - 1, 0), x) * (1 + ew.less(n, 1) / ew.nonzero(x))
 )
-lambertw = Function("lambertw", lambda k, z: sp.lambertw(z, k), None, lambda r, k, z: exp(-r) / (1 + r), n_integers=1)
+lambertw = Function(
+    "lambertw", lambda k, z: sp.lambertw(z, k), None, lambda r, k, z: exp(-r) / (1 + r), n_integers=1
+)
 wrightomega = Elementwise(sp.wrightomega, lambda r, z: r / (1 + r))
 
 hyp0f1 = Elementwise(sp.hyp0f1, UNKNOWN, lambda r, b, z: hyp0f1(b + 1, z) / b)

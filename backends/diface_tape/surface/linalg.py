@@ -118,15 +118,17 @@ def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
     return wrap(_hermitian_eigenpairs(a, UPLO)[0])
 
 
+def all_real(z: Term) -> bool:
+    return holds(ew.equal(ew.imag(z), 0), assume=False)
+
+
 def _eigenpairs(value: Any) -> tuple[Term, Term]:
     a = square_matrices(value)
     w, v = decompositions.eig(a)
     checked(w, np.linalg.eig, a)
     # Some versions of NumPy give real arrays if every eigenvalue is real.
     narrows = a.dtype.kind == "f" and np.linalg.eigvals(np.eye(1)).dtype.kind == "f"
-    if narrows and not holds(ew.greater(sum_along(ew.absolute(ew.imag(w)), *range(len(w.shape))), 0)):
-        return ew.real(w), ew.real(v)
-    return w, v
+    return (ew.real(w), ew.real(v)) if narrows and all_real(w) else (w, v)
 
 
 @covers(np.linalg.eig)
@@ -176,7 +178,9 @@ def pseudo_inverse(a: Term, rtol: Any, atol: Any = 0.0) -> tuple[Term, Term, Ter
     kept = ew.greater(s, atol + rtol * size)
     x = adjoint(vh) * as_row(ew.where(kept, 1 / ew.where(kept, s, 1), 0)) @ adjoint(u)
     noise = 4 * max(a.shape[-2:]) * _epsilon(a)
-    drops_noise_only = all(type(t) is not Node and (t <= limit).all() for t, limit in ((rtol, noise), (atol, 0)))
+    drops_noise_only = all(
+        type(t) is not Node and (t <= limit).all() for t, limit in ((rtol, noise), (atol, 0))
+    )
     # Where a larger singular value is cut off, the derivative has to go through the singular vectors.
     if drops_noise_only or holds(ew.logical_or(kept, ew.less_equal(s, noise * size)), assume=False):
         x = decompositions.PSEUDO_INVERSE(a, STOP_GRADIENT(x))
@@ -218,7 +222,12 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
         raise LinAlgError("Incompatible dimensions")
     rtol = _epsilon(a) * max(a.shape) if rcond is None else rcond if 0 < rcond < 1 else _epsilon(a) / 2
     x, residuals, rank, s = least_squares(a, b, rtol)
-    return wrap(x), np.empty(0, s.dtype) if residuals is None else wrap(residuals), wrap(cast(rank, np.int32)), wrap(s)
+    return (
+        wrap(x),
+        np.empty(0, s.dtype) if residuals is None else wrap(residuals),
+        wrap(cast(rank, np.int32)),
+        wrap(s),
+    )
 
 
 @covers(np.linalg.matrix_rank)

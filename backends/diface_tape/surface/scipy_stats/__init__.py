@@ -1,0 +1,1 @@
+"""The rules for ``scipy.stats``, which ``for_scipy_stats`` loads."""

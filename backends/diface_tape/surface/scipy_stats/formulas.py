@@ -1,0 +1,239 @@
+"""The common distributions in standard form, inside their support and at valid parameters.
+
+SciPy's own versions branch on values or call compiled code. A missing ``pdf``, ``pmf``, ``logcdf`` or
+``logsf`` follows from its logarithm or exponential, and for anything else SciPy's Python is followed.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special as sp
+from scipy import stats
+
+FORMULAS: dict[type, dict[str, Callable[..., Any]]] = {}
+_LOG_ROOT_TWO_PI, _ROOT_TWO = math.log(2 * math.pi) / 2, math.sqrt(2)
+
+
+def _define(distribution: Any, symmetric: bool = False, **formulas: Callable[..., Any]) -> None:
+    if symmetric:
+        for upper, lower in (("sf", "cdf"), ("logsf", "logcdf")):
+            if lower in formulas:
+                formulas[upper] = lambda x, *shapes, lower=lower: formulas[lower](-x, *shapes)
+        formulas["isf"] = lambda q, *shapes: -formulas["ppf"](q, *shapes)
+    FORMULAS[type(distribution)] = formulas
+
+
+def _by_hazard(distribution: Any, logpdf: Any, hazard: Any, inverse: Any) -> None:
+    """From the cumulative hazard, ``-log(sf)``, and its inverse."""
+    _define(
+        distribution,
+        logpdf=logpdf,
+        cdf=lambda x, *shapes: -np.expm1(-hazard(x, *shapes)),
+        sf=lambda x, *shapes: np.exp(-hazard(x, *shapes)),
+        logsf=lambda x, *shapes: -hazard(x, *shapes),
+        ppf=lambda q, *shapes: inverse(-np.log1p(-q), *shapes),
+        isf=lambda q, *shapes: inverse(-np.log(q), *shapes),
+    )
+
+
+def _normal(x: Any) -> Any:
+    return -0.5 * np.square(x) - _LOG_ROOT_TWO_PI
+
+
+def _gamma(x: Any, a: Any) -> Any:
+    return sp.xlogy(a - 1, x) - x - sp.gammaln(a)
+
+
+def _student(x: Any, df: Any) -> Any:
+    normal, df = np.isinf(df), np.where(np.isinf(df), 1, df)
+    density = -sp.betaln(df / 2, 0.5) - np.log(df) / 2 - (df + 1) / 2 * np.log1p(x * x / df)
+    return np.where(normal, _normal(x), density)
+
+
+def _log_normal_mass(a: Any, b: Any) -> Any:
+    """Between a and b, mirrored into the left tail where that is more exact. Either may be infinite."""
+    a, b = np.where(a > 0, -b, a), np.where(a > 0, -a, b)
+    upper = np.where(b == np.inf, 0, sp.log_ndtr(np.where(b == np.inf, 0, b)))
+    ratio = np.where(a == -np.inf, -np.inf, sp.log_ndtr(np.where(a == -np.inf, 0, a)) - upper)
+    return upper + np.log(-np.expm1(ratio))
+
+
+def _laplace_cdf(x: Any) -> Any:
+    half = np.exp(np.where(x > 0, -x, x)) / 2
+    return np.where(x > 0, 1 - half, half)
+
+
+def _log_choose(n: Any, k: Any) -> Any:
+    return -np.log1p(n) - sp.betaln(n - k + 1, k + 1)
+
+
+_define(stats.norm, True, logpdf=_normal, cdf=sp.ndtr, logcdf=sp.log_ndtr, ppf=sp.ndtri)
+_define(
+    stats.t, True, logpdf=_student, cdf=lambda x, df: sp.stdtr(df, x), ppf=lambda q, df: sp.stdtrit(df, q)
+)
+_define(
+    stats.cauchy,
+    True,
+    logpdf=lambda x: -math.log(math.pi) - 2 * np.log(np.hypot(1, x)),
+    cdf=lambda x: np.arctan2(1, -x) / math.pi,
+    ppf=lambda q: -1 / np.tan(math.pi * q),
+)
+_define(
+    stats.laplace,
+    True,
+    logpdf=lambda x: -abs(x) - math.log(2),
+    cdf=_laplace_cdf,
+    ppf=lambda q: np.where(q > 0.5, -np.log(2 - 2 * q), np.log(2 * q)),
+)
+_define(
+    stats.logistic,
+    True,
+    logpdf=lambda x: sp.log_expit(x) + sp.log_expit(-x),
+    cdf=sp.expit,
+    logcdf=sp.log_expit,
+    ppf=sp.logit,
+)
+_define(
+    stats.uniform,
+    logpdf=lambda x: 0 * x,
+    cdf=lambda x: x,
+    sf=lambda x: 1 - x,
+    ppf=lambda q: q,
+    isf=lambda q: 1 - q,
+)
+_define(
+    stats.lognorm,
+    logpdf=lambda x, s: _normal(np.log(x) / s) - np.log(s * x),
+    cdf=lambda x, s: sp.ndtr(np.log(x) / s),
+    logcdf=lambda x, s: sp.log_ndtr(np.log(x) / s),
+    sf=lambda x, s: sp.ndtr(-np.log(x) / s),
+    logsf=lambda x, s: sp.log_ndtr(-np.log(x) / s),
+    ppf=lambda q, s: np.exp(s * sp.ndtri(q)),
+    isf=lambda q, s: np.exp(-s * sp.ndtri(q)),
+)
+_define(
+    stats.halfnorm,
+    logpdf=lambda x: _normal(x) + math.log(2),
+    cdf=lambda x: sp.erf(x / _ROOT_TWO),
+    sf=lambda x: sp.erfc(x / _ROOT_TWO),
+    ppf=lambda q: _ROOT_TWO * sp.erfinv(q),
+    isf=lambda q: _ROOT_TWO * sp.erfcinv(q),
+)
+_define(
+    stats.truncnorm,
+    logpdf=lambda x, a, b: _normal(x) - _log_normal_mass(a, b),
+    logcdf=lambda x, a, b: _log_normal_mass(a, x) - _log_normal_mass(a, b),
+    logsf=lambda x, a, b: _log_normal_mass(x, b) - _log_normal_mass(a, b),
+)
+_define(stats.skewnorm, logpdf=lambda x, a: math.log(2) + _normal(x) + sp.log_ndtr(a * x))
+_define(
+    stats.gamma,
+    logpdf=_gamma,
+    cdf=lambda x, a: sp.gammainc(a, x),
+    sf=lambda x, a: sp.gammaincc(a, x),
+    ppf=lambda q, a: sp.gammaincinv(a, q),
+    isf=lambda q, a: sp.gammainccinv(a, q),
+)
+_define(
+    stats.chi2,
+    logpdf=lambda x, df: _gamma(x / 2, df / 2) - math.log(2),
+    cdf=lambda x, df: sp.chdtr(df, x),
+    sf=lambda x, df: sp.chdtrc(df, x),
+    ppf=lambda q, df: 2 * sp.gammaincinv(df / 2, q),
+    isf=lambda q, df: 2 * sp.gammainccinv(df / 2, q),
+)
+_define(
+    stats.invgamma,
+    logpdf=lambda x, a: -(a + 1) * np.log(x) - sp.gammaln(a) - 1 / x,
+    cdf=lambda x, a: sp.gammaincc(a, 1 / x),
+    sf=lambda x, a: sp.gammainc(a, 1 / x),
+    ppf=lambda q, a: 1 / sp.gammainccinv(a, q),
+    isf=lambda q, a: 1 / sp.gammaincinv(a, q),
+)
+_define(
+    stats.beta,
+    logpdf=lambda x, a, b: sp.xlogy(a - 1, x) + sp.xlog1py(b - 1, -x) - sp.betaln(a, b),
+    cdf=lambda x, a, b: sp.betainc(a, b, x),
+    sf=lambda x, a, b: sp.betaincc(a, b, x),
+    ppf=lambda q, a, b: sp.betaincinv(a, b, q),
+    isf=lambda q, a, b: sp.betainccinv(a, b, q),
+)
+_define(
+    stats.f,
+    logpdf=lambda x, m, n: (
+        sp.xlogy(m / 2 - 1, x)
+        + m / 2 * np.log(m / n)
+        - (m + n) / 2 * np.log1p(m * x / n)
+        - sp.betaln(m / 2, n / 2)
+    ),
+    cdf=lambda x, m, n: sp.betainc(m / 2, n / 2, m * x / (m * x + n)),
+    sf=lambda x, m, n: sp.betainc(n / 2, m / 2, n / (m * x + n)),
+)
+_by_hazard(stats.expon, lambda x: -x, lambda x: x, lambda h: h)
+_by_hazard(
+    stats.weibull_min,
+    lambda x, c: np.log(c) + sp.xlogy(c - 1, x) - x**c,
+    lambda x, c: x**c,
+    lambda h, c: h ** (1 / c),
+)
+_by_hazard(
+    stats.pareto,
+    lambda x, b: np.log(b) - (b + 1) * np.log(x),
+    lambda x, b: b * np.log(x),
+    lambda h, b: np.exp(h / b),
+)
+_by_hazard(stats.gumbel_l, lambda x: x - np.exp(x), np.exp, np.log)
+_define(
+    stats.gumbel_r,
+    logpdf=lambda x: -x - np.exp(-x),
+    logcdf=lambda x: -np.exp(-x),
+    sf=lambda x: -np.expm1(-np.exp(-x)),
+    ppf=lambda q: -np.log(-np.log(q)),
+    isf=lambda q: -np.log(-np.log1p(-q)),
+)
+for _circular in (stats.vonmises, stats.vonmises_line):
+    # The absolute value undoes the kink that the scaled Bessel function has at zero.
+    _define(
+        _circular,
+        logpdf=lambda x, kappa: (
+            kappa * sp.cosm1(x) + (kappa - abs(kappa)) - np.log(2 * math.pi * sp.i0e(kappa))
+        ),
+    )
+
+_define(
+    stats.poisson,
+    logpmf=lambda k, mu: sp.xlogy(k, mu) - sp.gammaln(k + 1) - mu,
+    cdf=lambda k, mu: sp.pdtr(k, mu),
+    sf=lambda k, mu: sp.pdtrc(k, mu),
+)
+_define(
+    stats.binom,
+    logpmf=lambda k, n, p: _log_choose(n, k) + sp.xlogy(k, p) + sp.xlog1py(n - k, -p),
+    cdf=lambda k, n, p: sp.betaincc(k + 1, n - k, p),
+    sf=lambda k, n, p: sp.betainc(k + 1, n - k, p),
+)
+_define(
+    stats.bernoulli,
+    logpmf=lambda k, p: sp.xlogy(k, p) + sp.xlog1py(1 - k, -p),
+    pmf=lambda k, p: np.where(k == 0, 1 - p, p),
+    cdf=lambda k, p: 1 - p,
+    sf=lambda k, p: p,
+)
+_define(
+    stats.nbinom,
+    logpmf=lambda k, n, p: n * np.log(p) + sp.xlog1py(k, -p) - np.log(n + k) - sp.betaln(n, k + 1),
+    cdf=lambda k, n, p: sp.betainc(n, k + 1, p),
+    sf=lambda k, n, p: sp.betaincc(n, k + 1, p),
+)
+_define(
+    stats.geom,
+    logpmf=lambda k, p: sp.xlog1py(k - 1, -p) + np.log(p),
+    cdf=lambda k, p: -np.expm1(k * np.log1p(-p)),
+    logsf=lambda k, p: k * np.log1p(-p),
+)
+_define(
+    stats.betabinom,
+    logpmf=lambda k, n, a, b: _log_choose(n, k) + sp.betaln(k + a, n - k + b) - sp.betaln(a, b),
+)
