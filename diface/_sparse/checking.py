@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from diface._errors import PreparationError
-from diface._sparse.compression import Products
 from diface._sparse.pattern import Pattern
+from diface._sparse.products import Products
 from diface.protocol import Array, is_inexact, is_tracer, library_of, to_numpy
 
 _SUSPECTS = 4

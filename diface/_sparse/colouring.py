@@ -1,6 +1,6 @@
 """Grouping columns or rows so that a few products give every entry of a sparse matrix."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,9 @@ from diface._sparse.pattern import INDEX, Pattern
 
 NONE = -1
 """The colour of a column or a row that is in no product."""
+_RECOLOURINGS = 3
+_SHORT_MAX = np.iinfo(np.int16).max
+"""NumPy sorts keys of 16 bits in linear time."""
 _STAR_STEPS = 10**8
 """Star colouring takes the sum of the squared row lengths in steps. Beyond these, long rows are set apart."""
 
@@ -130,16 +133,21 @@ def _by_columns(transposed: Pattern, fewest: int) -> np.ndarray:
     used = np.flatnonzero(lengths).astype(INDEX)
     best = np.full(len(lengths), NONE, INDEX)
     best[used] = np.arange(len(used))
-    orders: list[Callable[[], np.ndarray]] = [used.copy]
-    if len(used) and lengths[used].min() < lengths.max():
-        orders.append(lambda: used[np.argsort(-lengths[used], kind="stable")])
-    for order in orders:
-        if _count(best) > fewest:
-            colours, taken = np.full(len(lengths), NONE, INDEX), np.empty(transposed.shape[1], np.int64)
-            loops.first_fit(
-                transposed.starts, transposed.columns, order(), taken, colours, work=2 * transposed.nnz
-            )
-            best = min(best, colours, key=_count)
+
+    def fitted(keys: np.ndarray | None) -> np.ndarray:
+        order = used.copy() if keys is None else used[np.argsort(-keys[used].astype(np.int16), kind="stable")]
+        colours, taken = np.full(len(lengths), NONE, INDEX), np.empty(transposed.shape[1], np.int64)
+        loops.first_fit(transposed.starts, transposed.columns, order, taken, colours, work=transposed.nnz)
+        return colours
+
+    if _count(best) > fewest:
+        best = fitted(None)
+    if _count(best) > fewest and lengths[used].min() < lengths.max():
+        best = min(best, fitted(np.minimum(lengths, _SHORT_MAX)), key=_count)
+    # Colouring again class by class, from the last, never takes more colours and often takes fewer.
+    for _ in range(_RECOLOURINGS):
+        if fewest < _count(best) <= _SHORT_MAX:
+            best = fitted(best)
     return best
 
 

@@ -66,7 +66,7 @@ def detect(call: Call, native_only: bool = False) -> tuple[Pattern, Check | None
     """The pattern of a call's Jacobian or Hessian, and the two checks that `Dependence` describes."""
     if any(library_of(array) == "torch" for array in call.arrays):
         raise NoRuleError(
-            "The sparsity of torch code cannot be detected. Give the pattern, with diface.Sparse(pattern=...)."
+            "The sparsity of torch code cannot be detected. Give it with diface.Sparse(pattern=...)."
         )
     tape, n_active, second_order = load("tape"), call.n_active, call.request.operator.stages is not None
 
@@ -106,8 +106,8 @@ def resolve(dependence: Dependence, n_inputs: int) -> Pattern:
             break
         if len(found) >= most:
             raise ResourceError(
-                f"The {len(outputs)} x {n_inputs} matrix is not sparse: it has more entries than this machine "
-                "can hold.\nUse diface.linearize for products without the matrix."
+                f"The {len(outputs)} x {n_inputs} matrix is not sparse: it has more entries than this "
+                "machine can hold.\nUse diface.linearize for products without the matrix."
             )
         found, full = np.empty(min(4 * len(found), most), INDEX), found[: offsets[done]]
         found[: len(full)] = full

@@ -100,7 +100,7 @@ def first_fit(
 ) -> int:
     """Give each column in ``order``, which is used up, the first colour that none of its rows has yet.
 
-    A row's colours are the bits of one word, so a round costs one pass over the entries however long the rows.
+    A row's colours are the bits of one word, so a round costs one pass, however long the rows.
     """
     remaining, base = len(order), 0
     while remaining > 0:
@@ -137,7 +137,7 @@ def star_fit(
     shared: np.ndarray,
     colours: np.ndarray,
 ) -> int:
-    """Colour a symmetric pattern so that each entry, or its mirror image, is alone in its row with its colour.
+    """Colour a symmetric pattern so that each entry or its mirror image is alone in its row with its colour.
 
     ``shared`` marks the entries that are not alone.
     """

@@ -1,5 +1,6 @@
 """One sparse Jacobian or Hessian: its pattern and colours, and its task on the dense backend."""
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,13 +14,26 @@ from diface._core.second_order import SecondOrder
 from diface._errors import PreparationError, ShapeError
 from diface._sparse.checking import checked, nudged
 from diface._sparse.colouring import colour, colour_symmetric
-from diface._sparse.compression import Compression, Products
+from diface._sparse.compression import Compression
 from diface._sparse.detection import Check, detect
 from diface._sparse.pattern import Pattern
 from diface._sparse.picture import text_picture
+from diface._sparse.products import Products
 from diface._sparse.results import SparseResults
 from diface._values.structure import Branch, Leaf, walk
-from diface.protocol import Array, Arrays, Backend, Compiled, Executable, Function, Task, Value, is_complex
+from diface.protocol import (
+    Array,
+    Arrays,
+    Backend,
+    Compiled,
+    Executable,
+    Function,
+    Task,
+    Value,
+    is_complex,
+    is_tracer,
+    library_of,
+)
 
 _EXACT_DIGITS, _DIFFERENCE_DIGITS, _SECOND_DIFFERENCE_DIGITS = 0.6, 1 / 3, 0.2
 
@@ -75,7 +89,9 @@ class SparsePlan(Plan):
             sweeps = colour_symmetric(pattern, modes[0])
         else:
             sweeps = colour(pattern, modes)
-        self.compression = compression = Compression(pattern, sweeps)
+        self.compression = compression = Compression(
+            pattern, sweeps, _xla_platform(backend, self.call) if real else None
+        )
         self.task.notes.update(
             shape=pattern.shape, nonzeros=pattern.nnz, colours=compression.n_colours, compression=compression
         )
@@ -161,6 +177,19 @@ class SparsePlan(Plan):
         if all(name in ("tape", "jax", "torch") for name in names):
             return _EXACT_DIGITS
         return _SECOND_DIFFERENCE_DIGITS if self._second_order else _DIFFERENCE_DIGITS
+
+
+def _xla_platform(backend: Backend, call: Call) -> str | None:
+    """Whether the JAX backend will compute on a CPU or on another device. None for other backends."""
+    if backend.name != "jax":
+        return None
+    platforms = {str(getattr(backend, "device", None) or "cpu").lower()}
+    for array in call.arrays:
+        if is_tracer(array):
+            platforms.add(sys.modules["jax"].default_backend())
+        elif library_of(array) == "jax":
+            platforms.update(device.platform for device in array.devices())
+    return "cpu" if platforms == {"cpu"} else "device"
 
 
 def _outline(output: Output) -> list[object]:

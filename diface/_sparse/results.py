@@ -46,7 +46,7 @@ class SparseResults(Results):
             return torch.sparse_coo_tensor(indices, data, shape, is_coalesced=True, check_invariants=False)
         raise NoRuleError(
             explain(
-                "A sparse matrix cannot be the result of an operator inside a function that is being recorded.",
+                "An operator cannot return a sparse matrix inside a function that is being recorded.",
                 "Use a dense backend for the inner operator, or write the outer function with jax.numpy.",
             )
         )

@@ -76,6 +76,8 @@ JACOBIANS = {
     "prod": lambda x: x.reshape(4, 3).prod(axis=1),
     "sort": lambda x: np.sort(x.reshape(6, 2), axis=1),
     "sort of columns": lambda x: np.sort(x.reshape(2, 6), axis=0),
+    "median": lambda x: np.median(x.reshape(4, 3), axis=1),
+    "clipped index": lambda x: x[np.clip(np.floor(x[:4]).astype(int), -1, 0) * 2 + np.arange(2, 6)],
     "fft": lambda x: np.fft.fft(x.reshape(4, 3), axis=1).real,
     "convolve": lambda x: np.convolve(x, [1.0, -2.0, 1.0], "same"),
     "picks": lambda x: x[PICKS],
@@ -100,6 +102,7 @@ HESSIANS = {
     "scaled pairs": lambda x: x[0] * np.sum(BAND * np.cos(x[:, None] - x)),
     "absolute": lambda x: np.abs(x).sum() + x[3] ** 3,
     "hinge": lambda x: np.sum(np.maximum(np.diff(x), 0) ** 2),
+    "sorted": lambda x: np.sum(np.sort(x.reshape(6, 2), axis=1)[:, 0] * np.sum(x.reshape(6, 2), axis=1)),
     "norms": lambda x: np.linalg.norm(x.reshape(4, 3), axis=1).sum(),
     "loop": lambda x: sum(x[i] * np.exp(x[i + 2]) for i in range(N - 2)),
     "jax": lambda x: jnp.sum(jnp.diff(x) ** 4),
@@ -131,6 +134,8 @@ STEPS = [
     lambda a, b: np.repeat(a.reshape(6, 2).sum(axis=1), 2),
     lambda a, b: np.take_along_axis(a.reshape(4, 3), np.argsort(b.reshape(4, 3), axis=1), 1).ravel(),
     lambda a, b: a[np.argmax(b[:3]) + np.arange(N) // 2],
+    lambda a, b: a[np.where(b > 0, np.arange(N) // 3, -1)],
+    lambda a, b: a[np.minimum(np.argsort(b) * 2, 7) - np.argmin(a[:2])],
     lambda a, b: np.bincount(PICKS, a[:5], N) + EVEN * b,
 ]
 

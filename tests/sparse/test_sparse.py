@@ -73,12 +73,21 @@ def test_hessian(backend, pattern):
 @pytest.mark.parametrize(("backend", "colours"), [("tape", 3), ("jax", 3), ("finite_diff", 100)])
 def test_an_arrowhead_takes_both_modes_where_there_are_two(backend, colours, monkeypatch):
     monkeypatch.setattr("diface._sparse.compression._CHUNK_ENTRIES", 1)
+    monkeypatch.setattr("diface._sparse.compression._XLA_CPU_ENTRIES", 1)
     x = np.linspace(1, 2, 100)
     expected = np.diag(np.full(100, x[0]))
     expected[:, 0], expected[0] = x, 2 * x
     p = di.prepare_jacobian(arrowhead, x, backend=di.Sparse(backend))
     assert_close(p(x).toarray(), expected, tolerance(backend))
     assert p.info.colours == colours
+
+
+def test_jax_takes_a_large_problem_in_a_loop_that_can_be_differentiated(monkeypatch):
+    monkeypatch.setattr("diface._sparse.compression._XLA_CPU_ENTRIES", 32)
+    p = di.prepare_jacobian(chain, X, backend=di.Sparse("jax"))
+    assert_close(p(X).toarray(), chain_jacobian(X))
+    slope = jax.jit(jax.grad(lambda x: p(x).data.sum()))(jnp.asarray(X, jnp.float32))
+    assert_close(slope, di.gradient(lambda x: chain_jacobian(x).sum(), X), 1e-5)
 
 
 def test_each_result_is_free_to_modify():

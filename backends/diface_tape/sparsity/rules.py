@@ -9,14 +9,15 @@ import numpy as np
 
 from diface_tape.graph import Node, Shape
 from diface_tape.sparsity.coefficients import Coefficients
+from diface_tape.sparsity.ranges import Range, range_of
 from diface_tape.sparsity.vertices import VERTEX, Graph, Vertices, nowhere
 
 Operands = list[Vertices | None]
 """The vertices of each linear operand, and None for each coefficient."""
 Rule = Callable[[Graph, Coefficients, Node, Operands], Vertices]
 
-_MAX_PRODUCT_LINKS = 2**27
-"""A matrix product that would take more links is treated as if its matrix had no zeros."""
+_MAX_LINKS = 2**26
+"""An operation that would take more links is treated as dense along the axis that it works on."""
 
 
 def propagate(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
@@ -86,13 +87,41 @@ def _sums(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> 
 
 
 def _at_any_index(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
-    """Indices that change with x may pick any entry, but only along their own axis."""
+    """Indices that change with x may pick any entry within their range."""
     if node.op.name not in ("gather", "scatter_add"):
         return _dense(graph, known, node, operands)
-    axis, rank = node.params["axis"], len(node.args[1].shape)
-    before, after = (1, rank) if node.op.name == "gather" else (rank, 1)
-    merged = graph.over(operands[0], tuple(range(axis, axis + before)))
-    return merged.reshape(merged.shape[:axis] + (1,) * after + merged.shape[axis + before :])
+    gathers, axis, vertices = node.op.name == "gather", node.params["axis"], np.asarray(operands[0])
+    before, length = math.prod(vertices.shape[:axis]), (vertices if gathers else node).shape[axis]
+    after = math.prod((vertices if gathers else node).shape[axis + 1 :])
+    if not vertices.size:
+        return nowhere(())
+    lanes = vertices.reshape(before, -1, after).swapaxes(0, 1).reshape(-1, before * after)
+    kinds, counts, places = _choices(range_of(node.args[1], known), length, before * after)
+    if gathers:
+        picked = rows_times(graph, counts, places, lanes)[kinds]
+    else:
+        merged = _summed(graph, kinds, np.arange(len(kinds)), len(counts), lanes)
+        picked = _summed(graph, places, np.repeat(np.arange(len(counts)), counts), length, merged)
+    return picked.reshape(-1, before, after).swapaxes(0, 1).reshape(node.shape)
+
+
+def _choices(bounds: Range, length: int, n_lanes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which distinct range each index has, how many places each range holds, and all those places."""
+    low, high, step = (np.ravel(part) for part in bounds)
+    step = np.where(low < 0, 1, np.maximum(step, 1))
+    low, high = (np.clip(end, 0, length - 1).astype(np.intp) for end in (low, high))
+    (low, high, step), kinds = np.unique([low, high, step], axis=1, return_inverse=True)
+    counts = (high - low) // step + 1
+    if counts.sum() * n_lanes > _MAX_LINKS:
+        return np.zeros(kinds.size, np.intp), np.array([length]), np.arange(length)
+    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    return kinds.ravel(), counts, np.repeat(low, counts) + np.repeat(step, counts) * within
+
+
+def _summed(graph: Graph, rows: np.ndarray, columns: np.ndarray, height: int, vertices: Vertices) -> Vertices:
+    """`rows_times` for entries in any order."""
+    order = np.argsort(rows, kind="stable")
+    return rows_times(graph, np.bincount(rows, minlength=height), columns[order], vertices)
 
 
 def _sum(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
@@ -112,6 +141,10 @@ def _solve_triangular(graph: Graph, known: Coefficients, node: Node, operands: O
     return graph.running(np.asarray(operands[1])[downwards], -2)[downwards]
 
 
+def _each_row(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
+    return graph.over(operands[0], (len(node.shape) - 1,))
+
+
 def _each_matrix(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
     merged = [graph.over(own, (own.ndim - 2, own.ndim - 1)) for own in operands if own is not None]
     return functools.reduce(graph.union, merged)
@@ -120,17 +153,17 @@ def _each_matrix(graph: Graph, known: Coefficients, node: Node, operands: Operan
 def _matmul(graph: Graph, known: Coefficients, node: Node, operands: Operands) -> Vertices:
     left, right = operands
     if left is None:
-        return product(graph, known.support(node.args[0]), right, node.shape)
+        return _product(graph, known.support(node.args[0]), right, node.shape)
     support = known.support(node.args[1])
     shape = (*node.shape[:-2], node.shape[-1], node.shape[-2])
-    return product(graph, None if support is None else support.mT, left.mT, shape).mT
+    return _product(graph, None if support is None else support.mT, left.mT, shape).mT
 
 
-def product(graph: Graph, support: Any, vertices: Vertices, shape: Shape) -> Vertices:
+def _product(graph: Graph, support: Any, vertices: Vertices, shape: Shape) -> Vertices:
     """Stacked matrices with this support, times matrices of vertices."""
     if support is not None:
         support = np.broadcast_to(support, (*shape[:-2], *support.shape[-2:]))
-    if support is None or np.count_nonzero(support) * shape[-1] > _MAX_PRODUCT_LINKS:
+    if support is None or np.count_nonzero(support) * shape[-1] > _MAX_LINKS:
         return graph.over(vertices, (vertices.ndim - 2,))
     count, (height, inner) = math.prod(shape[:-2]), support.shape[-2:]
     stack, row, column = np.nonzero(support.reshape(count, height, inner))
@@ -149,12 +182,13 @@ def rows_times(graph: Graph, lengths: np.ndarray, columns: np.ndarray, vertices:
 
 _BY_COUPLING: dict[str, Rule] = {"elementwise": _elementwise, "moves": _moves, "sums": _sums}
 _BY_NAME: dict[str, Rule] = {
-    "cofactors": _each_matrix,
+    **dict.fromkeys(["cofactors", "expm_frechet", "sylvester"], _each_matrix),
+    **dict.fromkeys(["fft", "irfft", "rfft"], _each_row),
+    **dict.fromkeys(["solve", "solve_banded"], _solve),
     "cumsum": _cumsum,
     "matmul": _matmul,
     "multiply": _scale,
     "scale": _scale,
-    "solve": _solve,
     "solve_triangular": _solve_triangular,
     "sum": _sum,
     "where": _where,
