@@ -191,6 +191,8 @@ class _Walker:
         def watch(name: str) -> None:
             self._follow(depth, (self.watch.entry(f"{label}.{name}", mapping, name), f"{label}.{name}"))
 
+        # Code that probes for attributes may find a new one.
+        self._on_mention("hasattr", False, functools.partial(self.watch.length, label, mapping))
         for name in names:
             # Python calls special methods without the code naming them.
             special = str(name).startswith("__") and str(name).endswith("__")

@@ -105,11 +105,11 @@ class Prepared:
             call.arrays + ([] if seed is None else flatten(seed, Role.DATA, "seed")[1])
         ):
             return self._unprepared(call, seed, with_value)
-        signature = signature_of(call)
+        signature, preparations = signature_of(call), self._preparations
         # While f branches anew at every call, trying each old branch would only add to the cost.
         candidates = [v for v in self._variants if v.signature == signature]
         reason = None
-        for variant in candidates[: 2 if self._streak > _EAGER_PREPARATIONS else None]:
+        for variant in candidates[: 2 if self._streak >= _EAGER_PREPARATIONS else None]:
             if not variant.is_compiled:
                 return self._unprepared(call, seed, with_value)
             if not variant.unchanged():
@@ -122,7 +122,11 @@ class Prepared:
             else:
                 reason = "f takes other branches, indices or masks than before"
         self._check_strict(call, args)
-        fresh = self._after_miss(call, signature, reason or self._how_it_differs(signature))
+        with self._lock:
+            overtaken = self._preparations != preparations
+            fresh = None if overtaken else self._after_miss(call, signature, reason)
+        if overtaken:  # Another thread has prepared meanwhile, perhaps just what this call needs.
+            return self._call(args, seed, with_value)
         if fresh and fresh.is_compiled and (results := fresh.execute(call, seed, with_value)) is not None:
             return fresh.results.assemble(results, with_value)
         return self._unprepared(call, seed, with_value)
@@ -143,33 +147,25 @@ class Prepared:
                 "Prepare again for these arguments, or leave out strict=True."
             )
 
-    def _how_it_differs(self, signature: tuple[Structure, ...]) -> str:
-        variants = self._variants
-        return (
-            signature_difference(variants[0].signature, signature)
-            if variants
-            else "what f captures has changed"
-        )
-
-    def _after_miss(self, call: Call, signature: Any, reason: str) -> Variant | None:
+    def _after_miss(self, call: Call, signature: Any, reason: str | None) -> Variant | None:
         """Prepare again, unless that has not been paying off: then wait twice as long each time."""
-        with self._lock:
-            self._misses += 1
-            if self._hits[0] >= max(_PAYOFF, 4 * self._misses):
-                self._streak = 0
-            if self._streak >= _EAGER_PREPARATIONS:
-                self._plain = self._with_value = no_shortcut
-                if not self._warned:
-                    self._warned = True
-                    warn(
-                        f"This {self._request.operator.name} has prepared {self._preparations} times, now "
-                        f"because {reason}. It runs unprepared while that goes on. Pass what changes as an "
-                        "array argument, and use where() in place of branches.",
-                        PerformanceWarning,
-                    )
-                if self._misses < _PAYOFF << (self._streak - _EAGER_PREPARATIONS):
-                    return None
+        self._misses += 1
+        if self._hits[0] >= max(_PAYOFF, 4 * self._misses):
+            self._streak = 0
+        if self._streak < _EAGER_PREPARATIONS:
             return self._prepare(call, signature)
+        self._plain = self._with_value = no_shortcut
+        if not self._warned and (reason or self._variants):
+            self._warned = True
+            warn(
+                f"This {self._request.operator.name} has prepared {self._preparations} times, now because "
+                f"{reason or signature_difference(self._variants[0].signature, signature)}. It runs "
+                "unprepared while that goes on. Pass what changes as an array argument of a fixed shape, "
+                "and use where() in place of branches.",
+                PerformanceWarning,
+            )
+        patience = _PAYOFF << (self._streak - _EAGER_PREPARATIONS)
+        return self._prepare(call, signature) if self._misses >= patience else None
 
     def _prepare(self, call: Call, signature: Any) -> Variant | None:
         variant = Variant(call, signature, self._backend)

@@ -14,7 +14,7 @@ from diface._core.registry import BackendLike
 from diface._errors import NoRuleError, ShapeError, UnsupportedTypeError
 from diface._prepare.captured import watch_captured
 from diface._values.seeds import match_seed
-from diface._values.structure import Structure
+from diface._values.structure import Static, Structure, walk
 from diface.protocol import Array, Arrays, Backend, Compiled, Executable, Task, is_complex, to_numpy
 
 
@@ -27,12 +27,16 @@ class Variant:
         self._seed_name = call.request.operator.seed
         arrays = call.arrays + self.seeds(None)
         self.plan, compiled = with_backend(backend, arrays, lambda *choice: _compile(call, arrays, *choice))
+        notes = self.plan.task.notes
+        if compiled is not None and notes.get("formats_values") and _returns_text(self.plan):
+            compiled = None
+            notes.update(executor="python", reason="f returns text made from its values")
         self._compiled = compiled
         self._executables: dict[bool, Executable] = {}
         if compiled is None:
             # Even so, a function that cannot work should fail now and not at the first call.
             _run_value(call, backend)
-            self.plan.task.notes.setdefault("executor", "python")
+            notes.setdefault("executor", "python")
             return
         self.results = self.plan.results(fresh=True)
         self.executable(with_value=False)
@@ -79,6 +83,12 @@ def _run_value(call: Call, backend: BackendLike) -> Structure:
         call.request.operator, kernel=kernels.value, results=(), seed=None, stages=None
     )
     return run(call.asking(operator), backend)[0].function.output.y
+
+
+def _returns_text(plan: Plan) -> bool:
+    output = plan.function.output
+    nodes = [node for part in (output.y, output.aux) if part is not None for _, node in walk(part)]
+    return any(isinstance(node, Static) and isinstance(node.content.value, str) for node in nodes)
 
 
 def _seed_structure(call: Call, backend: BackendLike) -> Structure | None:

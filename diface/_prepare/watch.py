@@ -63,6 +63,9 @@ class Watch:
         """Watch which objects a list, a set or a dict's view holds."""
         self._require(label, "same_items({0}, {1})", collection, tuple(collection))
 
+    def length(self, label: str, collection: Any) -> None:
+        self._require(label, "len({0}) == {1}", collection, len(collection))
+
     def array(self, label: str, array: np.ndarray) -> None:
         if is_frozen(array):
             return

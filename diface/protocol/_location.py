@@ -6,8 +6,9 @@ import os
 import site
 import sys
 import sysconfig
+import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable
 from types import FrameType
 
 _OWN_PACKAGES = ("diface", "diface_finite_diff", "diface_jax", "diface_tape", "diface_torch")
@@ -25,25 +26,22 @@ def is_library_file(filename: str) -> bool:
     return filename.startswith(_library_folders())
 
 
-def _foreign_frames() -> Iterator[tuple[int, FrameType]]:
-    frame: FrameType | None = sys._getframe(1)
-    depth = 0
-    while frame is not None:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _OWN_PACKAGES:
-            yield depth, frame
-        frame, depth = frame.f_back, depth + 1
+def is_own_module(name: object) -> bool:
+    return str(name).partition(".")[0] in _OWN_PACKAGES
+
+
+def describe_line(places: Iterable[tuple[FrameType, int]]) -> str:
+    """The first of these that is the user's code, or else another library's, as ``at f.py:41   y = g(x)``."""
+    outside = [(f.f_code.co_filename, n) for f, n in places if not is_own_module(f.f_globals.get("__name__"))]
+    if not outside:
+        return "at an unknown line"
+    filename, number = next((place for place in outside if not is_library_file(place[0])), outside[0])
+    return f"at {os.path.basename(filename)}:{number}   {linecache.getline(filename, number).strip()}".rstrip()
 
 
 def user_line() -> str:
-    """Describe the innermost running line of the user's code, as ``at model.py:41   y = g(x)``."""
-    frames = [frame for _, frame in _foreign_frames()]
-    own = [frame for frame in frames if not is_library_file(frame.f_code.co_filename)]
-    if not frames:
-        return "at an unknown line"
-    frame = (own or frames)[0]
-    filename = frame.f_code.co_filename
-    source = linecache.getline(filename, frame.f_lineno).strip()
-    return f"at {os.path.basename(filename)}:{frame.f_lineno}   {source}".rstrip()
+    """Describe the innermost running line of the user's code."""
+    return describe_line(traceback.walk_stack(sys._getframe()))
 
 
 def explain(cause: str, way_out: str) -> str:
@@ -53,5 +51,6 @@ def explain(cause: str, way_out: str) -> str:
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn, blaming the nearest caller outside diface."""
-    depth = next((depth for depth, _ in _foreign_frames()), 0)
+    modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())]
+    depth = next((i for i, module in enumerate(modules) if not is_own_module(module)), 0)
     warnings.warn(message, category, stacklevel=depth + 1)

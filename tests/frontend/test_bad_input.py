@@ -98,10 +98,12 @@ def test_a_bug_in_f_raises_what_it_would_plainly(backend):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("operator", [di.jacobian, di.prepare_jacobian])
-def test_a_huge_dense_result_is_refused_at_once(operator, backend):
-    with pytest.raises(di.ResourceError, match="Sparse.*linearize"):
-        operator(np.sin, np.ones(10**6), backend=backend)
+def test_a_huge_dense_result_is_refused_at_once(backend):
+    x = np.ones(10**6)
+    with pytest.raises(di.ResourceError, match=r"Sparse.*linearize"):
+        di.jacobian(np.sin, x, backend=backend)
+    with pytest.raises(di.ResourceError, match=r"Sparse.*linearize"):
+        di.prepare_hessian(lambda x: x @ x, x, backend=backend)(x)
 
 
 def test_importing_and_the_tape_load_no_heavy_library():

@@ -201,3 +201,9 @@ def test_info_prints_well():
         ["mode", "forward over reverse"],
         ["executor", "numpy"],
     ]
+
+
+@pytest.mark.parametrize("backend", EXACT)
+def test_text_made_from_values_is_never_stale(backend):
+    prepared = di.prepare_gradient(lambda x: (x[0], f"{x[0]:.1f}"), X, has_aux=True, backend=backend)
+    assert prepared(3 * X)[1] == "3.0"

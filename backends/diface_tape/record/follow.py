@@ -110,6 +110,8 @@ class Follower:
         finally:
             scope.calls_jax, scope.refusal = state
         self._latest = arrays, ys + aux
+        if scope.texts:
+            self._task.notes["formats_values"] = True
         return [wrap(y) for y in ys], [wrap(item) for item in aux]
 
     def _call(self, way: str, inputs: Arrays) -> Value:

@@ -39,6 +39,8 @@ class Scope:
         self.constants: dict[int, np.ndarray] = {}
         self.adopted: dict[int, Any] = {}
         self.stored: dict[Any, Any] = {}
+        self.texts: set[str] = set()
+        """What f has made of recorded values by formatting them."""
         self.refusal: BaseException | None = None
         """The first thing that could not be followed. It stands even if f catches the error."""
 
