@@ -1,0 +1,92 @@
+"""An opaque operation as a JAX primitive: on the device if it is JAX code, else through a host callback."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from diface.protocol import Arrays
+from diface.protocol._opaque import Opaque
+from diface_jax.callbacks import host_call
+from diface_tape.jaxpr.replay import Step, replays
+from diface_tape.primitives.opaque import OPAQUE
+
+_PRIMITIVE = Primitive("diface_opaque")
+
+
+def apply(operation: Opaque, arrays: Arrays) -> Any:
+    return _PRIMITIVE.bind(*map(jnp.asarray, arrays), operation=operation)
+
+
+def known_value(tracer: Any) -> Any:
+    """The numbers that a tracer stands for: known under grad, but not under jit or vmap."""
+    return tracer.to_concrete_value()
+
+
+def _result(*operands: Any, operation: Opaque) -> Any:
+    return jax.core.ShapedArray(operation.shape(operands), jax.dtypes.canonicalize_dtype(operation.dtype))
+
+
+def _at_once(*arrays: Any, operation: Opaque) -> Any:
+    """No callback is needed here, so that an error reaches the caller as itself."""
+    if operation.is_jax_code(arrays):
+        return _staged(*map(jnp.asarray, arrays), operation=operation)
+    result = operation.evaluate(*map(np.asarray, arrays))
+    placed = [array.sharding for array in arrays if getattr(array, "committed", False)]
+    return jax.device_put(result, placed[0] if placed and len(placed[0].device_set) == 1 else None)
+
+
+def _staged(*arrays: Any, operation: Opaque) -> Any:
+    result = _result(*arrays, operation=operation)
+    if operation.is_jax_code(arrays):
+        return jnp.asarray(operation.compute(*arrays), result.dtype).reshape(result.shape)
+    if not result.size:
+        return jnp.zeros(result.shape, result.dtype)
+    return host_call(operation.evaluate, jax.ShapeDtypeStruct(result.shape, result.dtype), *arrays)
+
+
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], operation: Opaque) -> tuple[Any, Any]:
+    perturbed = [i for i, t in enumerate(tangents) if type(t) is not ad.Zero and t.dtype != jax.dtypes.float0]
+    result, parts = apply(operation, list(primals)), []
+    if positions := operation.varying(perturbed):
+        seed = jnp.concatenate([jnp.ravel(tangents[i]).astype(result.dtype) for i in positions])
+        image = apply(operation.derivative(positions, primals), [*primals, result, seed[None]])
+        parts.append(image.reshape(result.shape))
+    if operation.linear and len(primals) - 1 in perturbed:
+        parts.append(apply(operation, [*primals[:-1], tangents[-1]]))
+    return result, sum(parts[1:], parts[0]) if parts else ad.Zero(jax.typeof(result))
+
+
+def _transpose(cotangent: Any, *operands: Any, operation: Opaque) -> list[Any]:
+    *fixed, seeds = operands
+    if type(cotangent) is ad.Zero:
+        return [None] * len(operands)
+    image = apply(operation.transposed(), [*fixed, cotangent])
+    return [*[None] * len(fixed), image.astype(seeds.aval.dtype)]
+
+
+def _batch(arrays: Sequence[Any], axes: Sequence[int | None], operation: Opaque) -> tuple[Any, int]:
+    mapped = {i: jnp.moveaxis(arrays[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+    if operation.linear and list(mapped) == [len(arrays) - 1]:
+        (seeds,) = mapped.values()
+        count, rows, width = seeds.shape
+        images = apply(operation, [*arrays[:-1], seeds.reshape(count * rows, width)])
+        return images.reshape(count, rows, images.shape[1]), 0
+    return jax.lax.map(lambda one: apply(operation, [one.get(i, a) for i, a in enumerate(arrays)]), mapped), 0
+
+
+_PRIMITIVE.def_abstract_eval(_result)
+_PRIMITIVE.def_impl(_at_once)
+mlir.register_lowering(_PRIMITIVE, mlir.lower_fun(_staged, multiple_results=False))
+ad.primitive_jvps[_PRIMITIVE] = _jvp
+ad.primitive_transposes[_PRIMITIVE] = _transpose
+batching.primitive_batchers[_PRIMITIVE] = _batch
+
+
+@replays(_PRIMITIVE.name)
+def _on_the_tape(step: Step, *terms: Any) -> Any:
+    return OPAQUE(*terms, operation=step["operation"])

@@ -1,0 +1,91 @@
+"""An opaque operation as a torch function."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from diface.protocol import Arrays, to_numpy
+from diface.protocol._opaque import Opaque
+
+
+def apply(operation: Opaque, arrays: Arrays) -> Any:
+    device = next(array.device for array in arrays if isinstance(array, torch.Tensor))
+    tensors = [a if isinstance(a, torch.Tensor) else torch.tensor(a, device=device) for a in arrays]
+    return _Call.apply(operation, *tensors)
+
+
+def known_value(tensor: Any) -> Any:
+    """The numbers in a tensor that is being differentiated. Under vmap, those of one of its cases."""
+    found: list[Any] = []
+    _Peek.apply(found.append, tensor.detach())
+    return found[0]
+
+
+class _Peek(torch.autograd.Function):
+    """Only inside such a function does torch take its transformations' wrappers off a tensor."""
+
+    @staticmethod
+    def forward(report: Any, tensor: Any) -> Any:
+        report(to_numpy(tensor))
+        return tensor.new_zeros(())
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, axes: Sequence[Any], report: Any, tensor: Any) -> tuple[Any, None]:
+        return _Peek.apply(report, tensor.select(axes[1], 0)), None
+
+
+class _Call(torch.autograd.Function):
+    @staticmethod
+    def forward(operation: Opaque, *tensors: Any) -> Any:
+        return torch.as_tensor(operation.evaluate(*map(to_numpy, tensors)), device=tensors[0].device)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.operation = inputs[0]
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*inputs[1:], output)
+        ctx.save_for_forward(*inputs[1:], output)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Any) -> Any:
+        operation, (*operands, result) = ctx.operation, ctx.saved_tensors
+        total = torch.zeros_like(result)
+        if positions := operation.varying([i for i, tangent in enumerate(tangents) if tangent is not None]):
+            seed = torch.cat([tangents[i].reshape(-1).to(result.dtype) for i in positions])
+            image = apply(operation.derivative(positions, operands), [*operands, result, seed[None]])
+            total = image.reshape(result.shape)
+        if operation.linear and tangents[-1] is not None:
+            total = total + apply(operation, [*operands[:-1], tangents[-1]])
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        (cotangent,), operation, (*operands, result) = cotangents, ctx.operation, ctx.saved_tensors
+        needed = [i for i, flag in enumerate(ctx.needs_input_grad[1:]) if flag and cotangent is not None]
+        parts = {}
+        if positions := operation.varying(needed):
+            transposed = operation.derivative(positions, operands).transposed()
+            image = apply(transposed, [*operands, result, cotangent.reshape(1, -1)])[0]
+            parts = dict(zip(positions, image.split([operands[i].numel() for i in positions])))
+        if operation.linear and len(operands) - 1 in needed:
+            parts[len(operands) - 1] = apply(operation.transposed(), [*operands[:-1], cotangent])
+        return None, *(
+            parts[i].reshape(x.shape).to(x.dtype) if i in parts else None for i, x in enumerate(operands)
+        )
+
+    @staticmethod
+    def vmap(info: Any, axes: Sequence[Any], operation: Opaque, *tensors: Any) -> tuple[Any, int]:
+        mapped = {i: tensors[i].movedim(axis, 0) for i, axis in enumerate(axes[1:]) if axis is not None}
+        if operation.linear and list(mapped) == [len(tensors) - 1]:
+            (seeds,) = mapped.values()
+            return apply(operation, [*tensors[:-1], seeds.flatten(0, 1)]).unflatten(0, seeds.shape[:2]), 0
+        cases = [
+            [mapped[i][k] if i in mapped else t for i, t in enumerate(tensors)]
+            for k in range(info.batch_size)
+        ]
+        return torch.stack([apply(operation, case) for case in cases]), 0

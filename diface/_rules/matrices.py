@@ -1,0 +1,56 @@
+"""What a Jacobian rule returns, as one matrix between real vectors."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from diface._errors import ShapeError
+from diface._rules.layout import Layout, map_leaves
+from diface._rules.live import alike, cast, is_live, namespace, resolve
+from diface._values.leaves import Spec
+from diface._values.seeds import match_seed
+from diface._values.structure import Leaf
+from diface.protocol import Array, is_complex
+
+
+def real_matrix(jacobian: Any, x: Layout, y: Layout, like: Array) -> Any:
+    """``jacobian`` is y's container of x's containers of blocks, or one sparse matrix."""
+    if hasattr(jacobian, "todense"):
+        blocks = _from_sparse(jacobian, x, y, like)
+        if not isinstance(blocks, list):
+            return blocks
+    else:
+        expected = map_leaves(
+            y.structure, lambda a: map_leaves(x.structure, lambda b: Leaf(_block(a.spec, b.spec), True))
+        )
+        blocks = match_seed(expected, jacobian, "its result", namespace([like]))
+    remaining = iter(alike([resolve(block) for block in blocks]))
+    rows = [[_over_the_reals(next(remaining), a, b, y.dtype) for b in x.specs] for a in y.specs]
+    xp = namespace([block for row in rows for block in row])
+    return xp.concatenate([xp.concatenate(row, axis=1) for row in rows])
+
+
+def _block(y: Spec, x: Spec) -> Spec:
+    return Spec("numpy", y.shape + x.shape, np.result_type(y.dtype, x.dtype))
+
+
+def _from_sparse(matrix: Any, x: Layout, y: Layout, like: Array) -> Any:
+    """The matrix itself where it can be used as it is, and otherwise its dense blocks."""
+    rows, columns = (np.cumsum([0, *(math.prod(s.shape) for s in side.specs)]).tolist() for side in (y, x))
+    if tuple(matrix.shape) != (rows[-1], columns[-1]):
+        raise ShapeError(f"it has shape {matrix.shape}, but a sparse Jacobian has {(rows[-1], columns[-1])}.")
+    if isinstance(like, np.ndarray) and not is_live(matrix) and hasattr(matrix, "toarray"):
+        if not any(map(is_complex, x.specs + y.specs)):
+            return matrix.copy()
+    dense = matrix.toarray() if hasattr(matrix, "toarray") else matrix.todense()
+    return [dense[a:b, c:d] for a, b in zip(rows, rows[1:]) for c, d in zip(columns, columns[1:])]
+
+
+def _over_the_reals(block: Array, y: Spec, x: Spec, dtype: np.dtype) -> Array:
+    block = block.reshape((math.prod(y.shape), math.prod(x.shape)))
+    if not is_complex(x) and not is_complex(y):
+        return cast(block, dtype)
+    xp, block = namespace([block]), cast(block, np.result_type(dtype, np.complex64))
+    whole = xp.concatenate([block, 1j * block], axis=1) if is_complex(x) else block
+    return xp.concatenate([whole.real, whole.imag]) if is_complex(y) else whole.real

@@ -1,0 +1,74 @@
+"""A first call of the user's function, which shows what it returns and which arrays it takes."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from diface._errors import NoRuleError
+from diface._rules.live import in_library, is_live, isolated, known_value, owner, traced_by_jax
+from diface.protocol import Arrays, explain
+
+
+def needs_64_bits(arrays: Arrays) -> bool:
+    """Inside a JAX transformation the precision is settled already."""
+    return owner([a for a in arrays if is_live(a)]) != "jax" and any(
+        str(array.dtype).endswith(("float64", "complex128")) for array in arrays
+    )
+
+
+def try_out(function: Callable[..., Any], operands: Arrays, name: str) -> tuple[str, Arrays | None]:
+    """Call ``function`` on arrays like the operands, of their own library if it takes those.
+
+    Return that library, and the operands' true values if the call was made with them.
+    """
+    library, wide = owner([a for a in operands if is_live(a)] or operands), needs_64_bits(operands)
+    if library == "jax" and traced_by_jax(function, *operands):
+        return "jax", None
+    values = [known_value(operand) for operand in operands]
+    known = all(value is not None for value in values)
+    failures = []
+    for arrays in [values] if known else _stand_ins(operands, values):
+        for kind in {"jax": ("numpy", "jax"), "torch": ("torch", "numpy")}.get(library, ("numpy",)):
+            try:
+                with _quiet() if not known or library == "torch" else contextlib.nullcontext():
+                    isolated(lambda: function(*(in_library(a, kind) for a in arrays)), wide=wide)  # noqa: B023
+            except Exception as error:
+                failures.append(error)
+            else:
+                return kind, arrays if known else None
+    if known:
+        raise failures[0]
+    raise NoRuleError(
+        explain(
+            f"Inside jax.jit or jax.vmap, {name} is called once on made-up numbers to find the shape of its "
+            f"result, and it raised {failures[0]!r:.200}.",
+            "Let it return a result of the right shape for any input, or call it outside the transformation.",
+        )
+    ) from failures[0]
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _stand_ins(operands: Arrays, values: list[Any]) -> Iterator[Arrays]:
+    """Numbers that most functions accept: rising ones within (0, 1), identity matrices, constants."""
+
+    def rising(size: int) -> Any:
+        return np.linspace(0.25, 0.75, size)
+
+    def identity(size: int) -> Any:
+        return np.eye(math.isqrt(size)) if math.isqrt(size) ** 2 == size else np.ones(size)
+
+    for make in (rising, identity, np.ones, lambda size: 2 + rising(size), np.zeros):
+        yield [
+            make(math.prod(like.shape)).reshape(like.shape).astype(like.dtype) if value is None else value
+            for like, value in zip(operands, values)
+        ]
