@@ -77,8 +77,8 @@ def main(folder):
     show("worst", zip(worst, calls.max(axis=0)))
     for k, name in list(enumerate(LIBRARIES))[1:]:
         print(
-            f"Against {name}: as accurate on {np.sum(errors[:, 0] <= errors[:, k])} of {len(paths)} problems, "
-            f"no more calls on {np.sum(calls[:, 0] <= calls[:, k])}, {total[0]:.0f} calls in all against "
+            f"Against {name}: as accurate on {np.sum(errors[:, 0] <= errors[:, k])} of {len(paths)} problems,"
+            f" no more calls on {np.sum(calls[:, 0] <= calls[:, k])}, {total[0]:.0f} calls in all against "
             f"{total[k]:.0f}."
         )
     return int(any(figures[0] > figures.min() for figures in (median, worst, total)))

@@ -1,6 +1,8 @@
 """Finite differences as a backend."""
 
 import concurrent.futures
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -10,6 +12,8 @@ import numpy as np
 from diface import AccuracyWarning, Backend
 from diface.protocol import (
     Arrays,
+    Compiled,
+    Executable,
     Function,
     LinearMap,
     OptionError,
@@ -21,7 +25,8 @@ from diface.protocol import (
 )
 from diface_finite_diff.calling import Caller, is_live
 from diface_finite_diff.complex_step import complex_step
-from diface_finite_diff.derivatives import Bend, Curvature, Derivative, Slope
+from diface_finite_diff.derivatives import Bend, Curvature, Derivative, Images, Slope
+from diface_finite_diff.direct import DirectJacobian, suits
 from diface_finite_diff.lines import Lines
 from diface_finite_diff.neighbourhood import Estimate, Neighbourhood
 from diface_finite_diff.nested import NestedSlope, gradient_of, namespace_of
@@ -31,7 +36,7 @@ from diface_finite_diff.richardson import richardson
 from diface_finite_diff.sampling import Sampler
 from diface_finite_diff.stencils import CENTRAL, FORWARD, THREE_POINT, differences
 
-_DIGITS_KEPT = {"forward": 1 / 2, "central": 2 / 3, "richardson": 5 / 6, "complex": 1.0}
+DIGITS_KEPT = {"forward": 1 / 2, "central": 2 / 3, "richardson": 5 / 6, "complex": 1.0}
 _inner_errors: ContextVar[list[float] | None] = ContextVar("diface_inner_errors", default=None)
 """While f runs at the centre: the relative errors of any finite differences that f itself takes."""
 _noise: ContextVar[float] = ContextVar("diface_noise", default=0.0)
@@ -69,9 +74,9 @@ class FiniteDiff(Backend):
     name: ClassVar[str] = "finite_diff"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.method, str) or self.method not in _DIGITS_KEPT:
+        if not isinstance(self.method, str) or self.method not in DIGITS_KEPT:
             raise OptionError(
-                f"method must be one of {', '.join(map(repr, _DIGITS_KEPT))}, not {self.method!r}."
+                f"method must be one of {', '.join(map(repr, DIGITS_KEPT))}, not {self.method!r}."
             )
         if self.executor is not None and not isinstance(self.executor, concurrent.futures.Executor):
             hint = " Pass client.get_executor()." if hasattr(self.executor, "get_executor") else ""
@@ -86,22 +91,41 @@ class FiniteDiff(Backend):
         live = [array for array in arrays if is_live(array)]
         own = [a if first <= i < last or is_live(a) else to_numpy(a) for i, a in enumerate(arrays)]
         caller = task.function and Caller(task.function, arrays[:last], first)
-        if caller is not None:
-            if self.bounds is not None and not any(map(is_live, own[:first])):
-                packing = Packing(own[:first])
-                box_around(packing.pack(own[:first]), self.bounds, packing)
-            token = _inner_errors.set(inner := [])
-            try:
-                live += filter(is_live, caller.settle(own[:last])[0])
-            finally:
-                _inner_errors.reset(token)
+        if self.bounds is not None and not live:
+            packing = Packing(own[:first])
+            box_around(packing.pack(own[:first]), self.bounds, packing)
+        with _collecting_errors() as inner:
+            live += filter(is_live, caller.settle(own[:last])[0] if caller else ())
         if (xp := namespace_of(live)) is not np:
             own = [a if first <= i < last or is_live(a) else xp.asarray(a) for i, a in enumerate(own)]
-        token = _noise.set(max(inner, default=0.0) if caller else 0.0)
+        token = _noise.set(max(inner, default=0.0))
         try:
             return task.kernel(caller, own)
         finally:
             _noise.reset(token)
+
+    def prepare(self, task: Task, arrays: Arrays) -> Compiled | None:
+        direct, function = getattr(task, "direct", None), task.function
+        if direct is None or function is None or self not in (FiniteDiff("central"), FiniteDiff("forward")):
+            return None
+        caller = Caller(function, arrays, 1)
+        with _collecting_errors() as inner:
+            ys, aux = caller.settle(arrays)
+        if inner or aux or not caller.is_plain or not suits(arrays[0], arrays[1:], ys):
+            return None
+        stencil = FORWARD if self.method == "forward" else CENTRAL[1]
+        jacobian = DirectJacobian(direct, stencil, arrays[0], ys[0], lambda arrays: self.run(task, arrays))
+        task.notes.update(executor="python", mode="forward")
+
+        def build(wanted: Sequence[int]) -> Executable:
+            def execute(*arrays: Any) -> Arrays | None:
+                with caller.precision():
+                    results = jacobian(*arrays)
+                return results and [results[i] for i in wanted]
+
+            return execute
+
+        return Compiled(build, calls_f=True)
 
     def namespace(self, arrays: Arrays) -> Any:
         return namespace_of(arrays)
@@ -111,7 +135,7 @@ class FiniteDiff(Backend):
         if _is_nested(xs, ys):
             return (ys, aux), self._nested_slope(f, xs, ys)
         near = self._neighbourhood(f, xs, ys, 1)
-        slope = Slope(near, self._along, self._report)
+        slope = Slope(near, self._along, self._finish)
         return (near.sampler.ys, aux), slope
 
     def batch(self, linear_map: LinearMap, seeds: Arrays) -> Arrays:
@@ -130,8 +154,8 @@ class FiniteDiff(Backend):
             first = gradient(xs)[0]
             return (ys, aux), first, self._nested_slope(gradient, xs, first, 2)
         near = self._neighbourhood(f, xs, ys, 2)
-        first = Slope(near, self._along, self._report).gradient()
-        return (near.sampler.ys, aux), first, Curvature(near, self._along, self._report)
+        first = Slope(near, self._along, self._finish).gradient()
+        return (near.sampler.ys, aux), first, Curvature(near, self._along, self._finish)
 
     def second_derivative(self, f: Function, xs: Arrays) -> tuple[Value, Arrays, Arrays]:
         ones = [namespace_of(xs).ones((), dtype=xs[0].dtype)]
@@ -144,7 +168,7 @@ class FiniteDiff(Backend):
             first = slope(xs)[0]
             return (ys, aux), first, self._nested_slope(slope, xs, first, 2)(ones)
         near = self._neighbourhood(f, xs, ys, 2)
-        first, second = (kind(near, self._along, self._report)(ones) for kind in (Slope, Bend))
+        first, second = (kind(near, self._along, self._finish)(ones) for kind in (Slope, Bend))
         return (near.sampler.ys, aux), first, second
 
     def _nested_slope(self, f: Function, xs: Arrays, ys: Arrays, depth: int = 1) -> NestedSlope:
@@ -155,7 +179,7 @@ class FiniteDiff(Backend):
         near = Neighbourhood(sampler, sampler.inputs.pack(xs), self.step, self.bounds)
         near.eps = max(near.eps, _noise.get())
         if (outer := _inner_errors.get()) is not None:
-            outer.append(near.eps ** (_DIGITS_KEPT[self.method] if order == 1 else 1 / 2))
+            outer.append(near.eps ** (DIGITS_KEPT[self.method] if order == 1 else 1 / 2))
         return near
 
     def _along(self, near: Neighbourhood, lines: Lines, order: int, steps: np.ndarray | None) -> Estimate:
@@ -171,17 +195,28 @@ class FiniteDiff(Backend):
         ):
             k, entry = np.argwhere(lost)[0]
             near.doubts.append(
-                f"{near.describe(lines.take(np.array([k])), entry, order)} is not finite, because f is not, a "
-                "small step from x.\nGive FiniteDiff the bounds of f's domain, or use method='richardson'."
+                f"{near.describe(lines.take(np.array([k])), entry, order)} is not finite, because f is not, "
+                "a small step from x.\nGive FiniteDiff the bounds of f's domain, or use method='richardson'."
             )
         return found
 
-    def _report(self, near: Neighbourhood, value: np.ndarray, error: np.ndarray | None) -> np.ndarray:
+    def _finish(self, near: Neighbourhood, compute: Callable[[], Images]) -> np.ndarray:
+        value, _ = compute()
         doubts, near.doubts = near.doubts, []
         if doubts:
             others = f" {len(doubts) - 1} more derivatives are in doubt." if len(doubts) > 1 else ""
             warn(doubts[0] + others, AccuracyWarning)
         return value
+
+
+@contextlib.contextmanager
+def _collecting_errors() -> Iterator[list[float]]:
+    errors: list[float] = []
+    token = _inner_errors.set(errors)
+    try:
+        yield errors
+    finally:
+        _inner_errors.reset(token)
 
 
 def _is_nested(xs: Arrays, ys: Arrays) -> bool:

@@ -1,6 +1,7 @@
 """Calling f on arrays of the library that it wants, with nothing shared between it and its caller."""
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ class Caller:
         self._x64 = any(
             is_double(array) for i, array in enumerate(inputs) if i < n_active or self._libraries[i] == "jax"
         )
-        self._plain = {"numpy", None}.issuperset(self._libraries)
+        self.is_plain = {"numpy", None}.issuperset(self._libraries)
         self._unclaimed: tuple[Arrays, Value] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -62,7 +63,7 @@ class Caller:
         given, x64 = self._libraries, self._x64
         for library, self._x64 in _alternatives(error, given, x64):
             self._libraries = [own and (library or own) for own in given]
-            self._plain = {"numpy", None}.issuperset(self._libraries)
+            self.is_plain = {"numpy", None}.issuperset(self._libraries)
             if library:
                 self._devices = [None] * len(given)
             try:
@@ -76,13 +77,16 @@ class Caller:
             (centre, value), self._unclaimed = self._unclaimed, None
             if all(a is b for a, b in zip(arrays, centre)):
                 return value
-        if self._x64 and (jax := sys.modules.get("jax")):
-            with jax.enable_x64(True):
-                return self._call(arrays)
-        return self._call(arrays)
+        with self.precision():
+            return self._call(arrays)
+
+    def precision(self) -> AbstractContextManager[Any]:
+        """The context in which any JAX code inside f keeps the digits of its arguments."""
+        jax = sys.modules.get("jax")
+        return jax.enable_x64(True) if jax and self._x64 else nullcontext()
 
     def _call(self, arrays: Arrays) -> Value:
-        if self._plain:
+        if self.is_plain:
             ys, aux = self._function([_private(array) for array in arrays])
         else:
             ys, aux = self._function(list(map(_converted, arrays, self._libraries, self._devices)))

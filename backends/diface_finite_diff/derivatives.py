@@ -12,32 +12,35 @@ from diface_finite_diff.neighbourhood import Estimate, Neighbourhood
 
 Method: TypeAlias = Callable[[Neighbourhood, Lines, int, np.ndarray | None], Estimate]
 """``method(near, lines, order, steps)``. Where ``steps`` are given, they are known to suit f."""
-Report: TypeAlias = Callable[[Neighbourhood, np.ndarray, np.ndarray | None], np.ndarray]
-"""Sees each finished result with its estimated error, and returns the result."""
+Images: TypeAlias = tuple[np.ndarray, np.ndarray | None]
+"""A row for each direction, and its error if the method estimates one."""
+Finish: TypeAlias = Callable[[Neighbourhood, Callable[[], Images]], np.ndarray]
+"""Has some images computed, deals with the doubts about them, and returns their values."""
 
 
 class Derivative:
     """A linear map on lists of arrays, which can take many at once."""
 
-    def __init__(self, near: Neighbourhood, method: Method, report: Report) -> None:
-        self._near, self._method, self._report = near, method, report
+    def __init__(self, near: Neighbourhood, method: Method, finish: Finish) -> None:
+        self._near, self._method, self._finish = near, method, finish
 
     def __call__(self, seeds: Arrays) -> Arrays:
         return [stack[0] for stack in self.batch([np.asarray(seed)[None] for seed in seeds])]
 
     def batch(self, seeds: Arrays) -> Arrays:
-        near = self._near
-        directions = near.sampler.inputs.pack(seeds, (len(seeds[0]),))
+        directions = self._near.sampler.inputs.pack(seeds, (len(seeds[0]),))
         broken = ~np.isfinite(directions).all(axis=1)
-        if any_broken := broken.any():
+        if broken.any():
             directions = np.where(broken[:, None], 0.0, directions)
-        with np.errstate(all="ignore"), near.sampler.showing_progress():
-            value, error = self._images(directions)
-        if any_broken:
-            value[broken] = np.nan
-        return self._unpack(self._report(near, value, error))
+        images = self._compute(lambda: self._images(directions))
+        images[broken] = np.nan
+        return self._unpack(images)
 
-    def _images(self, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    def _compute(self, images: Callable[[], Images]) -> np.ndarray:
+        with np.errstate(all="ignore"), self._near.sampler.showing_progress():
+            return self._finish(self._near, images)
+
+    def _images(self, directions: np.ndarray) -> Images:
         raise NotImplementedError
 
     def _unpack(self, images: np.ndarray) -> Arrays:
@@ -54,23 +57,22 @@ class Derivative:
 class Slope(Derivative):
     """The Jacobian times a direction."""
 
-    def _images(self, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    def _images(self, directions: np.ndarray) -> Images:
         lines, rows = self._near.split(directions, 1)
         value, error, _ = self._along(lines, 1)
         return _by_row(value, error, rows, len(directions))
 
     def gradient(self) -> Arrays:
-        near = self._near
-        with np.errstate(all="ignore"), near.sampler.showing_progress():
-            value, error, _ = self._along(Lines.axes(np.arange(len(near.x))), 1)
-        return near.sampler.inputs.unpack(self._report(near, value, error)[:, 0])
+        axes = Lines.axes(np.arange(len(self._near.x)))
+        return self._near.sampler.inputs.unpack(self._compute(lambda: self._along(axes, 1)[:2])[:, 0])
 
 
 class Bend(Derivative):
-    """The second derivative along a direction that moves one coordinate."""
+    """The second derivative along a direction, which is not zero. Unlike the others, it is quadratic."""
 
-    def _images(self, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        return self._along(self._near.split(directions, 2)[0], 2)[:2]
+    def _images(self, directions: np.ndarray) -> Images:
+        row, index = directions.nonzero()
+        return self._along(Lines.of(row, index, directions[row, index])[0], 2)[:2]
 
 
 class Curvature(Derivative):
@@ -86,14 +88,14 @@ class Curvature(Derivative):
     def _diagonal(self) -> Estimate:
         return self._along(Lines.axes(np.arange(len(self._near.x))), 2)
 
-    def _images(self, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    def _images(self, directions: np.ndarray) -> Images:
         lines, rows = self._near.split(directions, 2)
         if not len(lines):
             return np.zeros(directions.shape), None
         value, error = self._for_axes(lines) if lines.are_axes else self._for_lines(lines)
         return _by_row(value, error, rows, len(directions))
 
-    def _for_axes(self, lines: Lines) -> tuple[np.ndarray, np.ndarray | None]:
+    def _for_axes(self, lines: Lines) -> Images:
         """Each pair of coordinates is taken once, so the result is exactly symmetric."""
         n, diagonal = len(self._near.x), self._diagonal
         own, other = lines.index[:, None], np.arange(n)
@@ -107,7 +109,7 @@ class Curvature(Derivative):
         value, error = found[:, slots.reshape(len(lines), n)] * lines.rate[:, None]
         return value, None if diagonal.error is None else np.abs(error)
 
-    def _for_lines(self, lines: Lines) -> tuple[np.ndarray, np.ndarray | None]:
+    def _for_lines(self, lines: Lines) -> Images:
         n, own = len(self._near.x), self._along(lines, 2)
         found = [self._mixed(lines, own, np.full(n, k), np.arange(n)) for k in range(len(lines))]
         value, error = np.swapaxes(found, 0, 1)
@@ -135,13 +137,11 @@ class Curvature(Derivative):
         if self._near.box is None:
             return steps
         ahead, behind = self._near.room(lines)
-        cramped = np.minimum(ahead, behind) < 8 * np.abs(steps)
+        cramped = np.minimum(ahead, behind) < 10 * np.abs(steps)
         return np.where(cramped, np.where(ahead >= behind, 1, -1) * np.abs(steps), steps)
 
 
-def _by_row(
-    value: np.ndarray, error: np.ndarray | None, rows: np.ndarray, count: int
-) -> tuple[np.ndarray, np.ndarray | None]:
+def _by_row(value: np.ndarray, error: np.ndarray | None, rows: np.ndarray, count: int) -> Images:
     """Add up the lines into which each direction was split."""
     if len(rows) == count and (rows == np.arange(count)).all():
         return value, error

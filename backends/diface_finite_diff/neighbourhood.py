@@ -9,6 +9,8 @@ from diface_finite_diff.lines import Lines
 from diface_finite_diff.options import Numbers, box_around, for_each_entry
 from diface_finite_diff.sampling import Sampler
 
+TINY = 1 / 6
+"""A coordinate below ``eps**TINY`` is tiny: no one step suits both its size and a scale of 1."""
 _SINGLE = 2.0**-23
 _NUMBERS_AT_ONCE = 2**22
 
@@ -49,7 +51,7 @@ class Neighbourhood:
                 if dtype.kind == "c":
                     self.size[where] = np.repeat(np.hypot(x[where][::2], x[where][1::2]), 2)
         self.scale = np.where((self.size > 0) & (self.size < np.inf), self.size, 1.0)
-        self._may_be_single = self.eps < _SINGLE and step is None and _fits(self.y, np.float32)
+        self._may_be_single = self.eps < _SINGLE and step is None and fits_single(self.y)
         self._looks_single = False
         self.doubts: list[str] = []
         """Reasons to distrust the result that is being computed."""
@@ -64,7 +66,7 @@ class Neighbourhood:
             blocks.append(self.sampler(points, exploring))
         values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
         if self._may_be_single and t.dtype.kind != "c":
-            self._may_be_single = _fits(values, np.float32)
+            self._may_be_single = fits_single(values)
             # Round numbers fit as well, and say nothing about f's precision.
             self._looks_single |= bool(np.any(np.frexp(values)[0] * 2**16 % 1 > 0))
         return values
@@ -88,9 +90,7 @@ class Neighbourhood:
     def representable(self, lines: Lines, steps: np.ndarray) -> np.ndarray:
         """Nearly ``steps``, such that the largest coordinate moves by exactly as much as is asked."""
         fastest = lines.most(np.abs(lines.rate))
-        reach = lines.most(self.size[lines.index]) + steps * fastest
-        grid = np.spacing(reach) * (self.sampler.inputs.eps * 2.0**52) / fastest
-        return np.where(steps >= grid, np.floor(steps / grid) * grid, steps)
+        return on_grid(steps * fastest, lines.most(self.size[lines.index]), self.sampler.inputs.eps) / fastest
 
     def room(self, lines: Lines) -> tuple[np.ndarray, np.ndarray]:
         """How far each line stays within the bounds, ahead and behind."""
@@ -157,6 +157,12 @@ class Neighbourhood:
         return parts, keys // (band.max() + 1)
 
 
-def _fits(values: np.ndarray, dtype: type) -> bool:
-    with np.errstate(over="ignore"):
-        return not np.any(np.abs(values.astype(dtype) - values) > 0)
+def on_grid(steps: np.ndarray, size: np.ndarray, eps: float) -> np.ndarray:
+    """Round steps down, so that adding them to numbers of this size and precision is exact."""
+    grid = np.spacing(size + steps) * (eps * 2.0**52)
+    return np.where(steps >= grid, np.floor(steps / grid) * grid, steps)
+
+
+def fits_single(values: np.ndarray) -> bool:
+    """Whether these float64 numbers have no more digits than float32 holds."""
+    return not (values.view(np.uint64) << 35).any()

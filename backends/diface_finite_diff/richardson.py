@@ -16,10 +16,10 @@ from diface_finite_diff.neighbourhood import Estimate, Neighbourhood
 T = TypeVar("T")
 Asking: TypeAlias = Generator[list[float], np.ndarray, T]
 
-# None of these is a round number, so that no periodic f looks the same at every step.
-_FIRST_STEP = 0.3871
-_RATIO = 1.937
-_LEAP = 23.41
+# These are irrational, so that neither a period of f nor its rounding can keep time with the steps.
+_FIRST_STEP = 0.15**0.5
+_RATIO = 3.75**0.5
+_LEAP = 550**0.5
 _ENTRIES_AT_ONCE = 2**18
 
 

@@ -159,7 +159,7 @@ def _like(y: np.ndarray, centre: np.ndarray) -> np.ndarray:
 def changed_shape(before: list[Any], now: list[Any]) -> ShapeError:
     return ShapeError(
         explain(
-            f"f's result has shapes {before} at x, but {now} a small step away, so it has no derivative here.",
+            f"f's result has shapes {before} at x, but {now} a small step away, so it has no derivative.",
             "Make the shape independent of x, for instance with np.where in place of a mask.",
         )
     )

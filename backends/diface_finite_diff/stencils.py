@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diface_finite_diff.lines import Lines
-from diface_finite_diff.neighbourhood import Estimate, Neighbourhood
+from diface_finite_diff.neighbourhood import TINY, Estimate, Neighbourhood
 
 
 class Stencil(NamedTuple):
@@ -28,14 +28,15 @@ class Stencil(NamedTuple):
 
 FORWARD = Stencil(1, 1, (1,), (1.0,))
 THREE_POINT = Stencil(2, 2, (1, -1), (1.0, 1.0))
-# The five-point stencil is a little better than it claims: it shares its step with the one-sided one.
+# The second-order stencils understate their accuracy, which shortens their steps: f may be less smooth
+# than its scale suggests.
 CENTRAL = {
     1: Stencil(1, 2, (1, -1), (0.5, -0.5)),
     2: Stencil(2, 3, (1, 2, -1, -2), (4 / 3, -1 / 12, 4 / 3, -1 / 12)),
 }
 ONE_SIDED = {
     1: Stencil(1, 2, (1, 2), (2.0, -0.5)),
-    2: Stencil(2, 3, (1, 2, 3, 4), (-26 / 3, 19 / 2, -14 / 3, 11 / 12)),
+    2: Stencil(2, 3, (1, 2, 3, 4, 5), (-77 / 6, 107 / 6, -13.0, 61 / 12, -5 / 6)),
 }
 
 
@@ -53,7 +54,7 @@ def differences(
     if (steps := near.given_steps(lines)) is not None:
         return _within_bounds(near, lines, stencil, steps, exploring)
     small, large, unit = near.scales(lines)
-    tiny = large < unit * near.eps ** (1 / 6)
+    tiny = large < unit * near.eps**TINY
     steps = stencil.step(near.eps, small, np.where(tiny, large, unit))
     found = _within_bounds(near, lines, stencil, steps, exploring)
     if tiny.any():

@@ -1,0 +1,99 @@
+"""The entries of a value, counted as `diface.ravel` counts them, and matrices between two such values."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from diface._values.leaves import Spec
+from diface._values.structure import Leaf, Structure, walk
+from diface.protocol import Array, Arrays, is_complex, library_of, to_numpy
+
+
+@dataclass(frozen=True)
+class Space:
+    paths: tuple[str, ...]
+    specs: tuple[Spec, ...]
+
+    @classmethod
+    def of(cls, structure: Structure) -> "Space":
+        leaves = [
+            (path, node) for path, node in walk(structure, "") if isinstance(node, Leaf) and node.active
+        ]
+        return cls(tuple(path for path, _ in leaves), tuple(leaf.spec for _, leaf in leaves))
+
+    @classmethod
+    def counting(cls, *shape: int) -> "Space":
+        return cls(("",), (Spec("numpy", shape, np.dtype(float)),))
+
+    @property
+    def sizes(self) -> list[int]:
+        return [math.prod(spec.shape) for spec in self.specs]
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes)
+
+    def locate(self, position: int) -> tuple[str, tuple[int, ...]]:
+        """The path of the leaf that holds an entry, and the entry's index in it."""
+        leaf = int(np.searchsorted(np.cumsum(self.sizes), position, side="right"))
+        index = np.unravel_index(position - sum(self.sizes[:leaf]), self.specs[leaf].shape)
+        return self.paths[leaf], tuple(map(int, index))
+
+    def random(self, rng: np.random.Generator) -> np.ndarray:
+        """A vector with no entry near zero, in numbers that every dtype holds exactly."""
+
+        def draw(size: int) -> np.ndarray:
+            return rng.integers(64, 128, size) / 128 * rng.choice([-1, 1], size)
+
+        parts = [draw(n) + 1j * draw(n) if is_complex(s) else draw(n) for n, s in zip(self.sizes, self.specs)]
+        return np.concatenate(parts)
+
+    def leaves(self, vector: np.ndarray) -> Arrays:
+        """NumPy arrays with the shapes and dtypes of the leaves."""
+        pieces = np.split(vector, np.cumsum(self.sizes)[:-1])
+        return [
+            (piece if is_complex(spec) else piece.real).reshape(spec.shape).astype(numpy_dtype(spec.dtype))
+            for piece, spec in zip(pieces, self.specs)
+        ]
+
+
+ONE = Space.counting()
+
+
+def numpy_dtype(dtype: Any) -> np.dtype:
+    return np.dtype(str(dtype).removeprefix("torch."))
+
+
+def in_double(array: Array) -> np.ndarray:
+    host = to_numpy(array)
+    return host.astype(complex if host.dtype.kind == "c" else float)
+
+
+def as_vector(arrays: Arrays) -> np.ndarray:
+    return np.concatenate([in_double(array).ravel() for array in arrays])
+
+
+def as_matrix(blocks: Arrays, rows: Space, columns: Space) -> np.ndarray:
+    """Join a block for each pair of leaves, with those of ``rows`` outermost."""
+    remaining = iter(blocks)
+    return np.block([[in_double(next(remaining)).reshape(m, n) for n in columns.sizes] for m in rows.sizes])
+
+
+def as_sparse(value: Any) -> Any:
+    """A sparse matrix of any library as SciPy's, and None for anything else."""
+    import scipy.sparse
+
+    if scipy.sparse.issparse(value):
+        return scipy.sparse.csr_array(value)
+    if type(value).__name__ in ("BCOO", "BCSR"):
+        coo = (value.to_bcoo() if hasattr(value, "to_bcoo") else value).sum_duplicates()
+        data, indices = in_double(coo.data), to_numpy(coo.indices)
+        stored = (indices < value.shape).all(axis=1)
+        return scipy.sparse.csr_array((data[stored], tuple(indices[stored].T)), value.shape)
+    if library_of(value) == "torch" and str(value.layout) != "torch.strided":
+        coo = value.to_sparse_coo().coalesce()
+        entries = in_double(coo.values()), tuple(to_numpy(coo.indices()))
+        return scipy.sparse.csr_array(entries, tuple(value.shape))
+    return None
