@@ -1,30 +1,26 @@
 """The JAX backend."""
 
-import math
+import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from diface import Backend, NoRuleError
-from diface.protocol import (
-    Arrays,
-    Compiled,
-    ForeignCode,
-    Function,
-    LinearMap,
-    Task,
-    Value,
-    check_options,
-    chunk_length,
-)
-from diface_jax.compiling import compile_task
-from diface_jax.devices import find_devices, place
-from diface_jax.staging import Staged, stage
+from diface.protocol import Arrays, Compiled, ForeignCode, Function, LinearMap, Task, Value, check_options
+from diface_jax import batching, products
+from diface_jax.compiling import as_variables, compile_task
+from diface_jax.devices import Placement, checked_option, find_devices, picklable_option
+from diface_jax.native import inside_transformation
+from diface_jax.staging import Staged, Stager
+from diface_tape.jaxpr.calling import call_jax
 from diface_tape.jaxpr.precision import precision
 from diface_tape.record.follow import refuse_tensors
 from diface_tape.record.scope import current_scope
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -34,14 +30,17 @@ class JAX(Backend):
     Parameters
     ----------
     mode
-        ``"forward"``, ``"reverse"``, or ``"auto"`` to choose by shape.
+        ``"forward"``, ``"reverse"``, or ``"auto"`` to choose by shape. With ``"auto"``, code that JAX can
+        differentiate in one mode only, such as a ``while_loop`` or a ``custom_vjp``, gets every operator.
     device
-        Where to compute: a JAX device, or a platform's name such as ``"gpu"``. By default JAX arrays stay
-        where they are, and NumPy arguments run on the CPU.
+        Where to compute: a JAX device, or a name such as ``"gpu"`` or ``"gpu:1"``. A list of them shares out
+        the seeds of Jacobians and Hessians. By default JAX arrays stay where they are, and NumPy arguments
+        run on the CPU.
     jit
         Whether preparing compiles the derivative with XLA.
     chunk_size
-        How many seeds of a Jacobian or Hessian are batched. By default, as many as fit a memory budget.
+        How many seeds of a Jacobian or Hessian each device batches. By default, as many as fit a memory
+        budget.
     """
 
     mode: Literal["auto", "forward", "reverse"] = "auto"
@@ -53,75 +52,63 @@ class JAX(Backend):
 
     def __post_init__(self) -> None:
         check_options(self.mode, self.chunk_size)
+        object.__setattr__(self, "device", checked_option(self.device))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.mode, picklable_option(self.device), self.jit, self.chunk_size)
 
     def forward(self, f: Function, xs: Arrays) -> tuple[Value, LinearMap]:
-        ys, push, aux = jax.linearize(f, xs, has_aux=True)
-        return (ys, aux), push
+        return products.forward(f, xs, strict=self.mode != "auto")
 
     def reverse(self, f: Function, xs: Arrays) -> tuple[Value, LinearMap]:
-        ys, transposed, aux = jax.vjp(f, xs, has_aux=True)
-        return (ys, aux), lambda cotangents: _conjugated(transposed(_conjugated(cotangents))[0])
+        return products.reverse(f, xs, strict=self.mode != "auto")
 
     def batch(self, linear_map: LinearMap, seeds: Arrays) -> Arrays:
-        length = self.chunk_size or chunk_length(_bytes_per_seed(linear_map, seeds))
-        if length >= len(seeds[0]):
-            return jax.vmap(linear_map)(seeds)
-        return jax.lax.map(linear_map, seeds, batch_size=length)
+        return batching.batch(linear_map, seeds, self.chunk_size, find_devices(self.device))
 
     def namespace(self, arrays: Arrays) -> Any:
         return jnp
 
     def run(self, task: Task, arrays: Arrays) -> Arrays:
-        staged = self._stage(task, arrays, once=True)
-        if current_scope() is not None:
-            from diface_tape.jaxpr.calling import call_jax
-
-            with precision(staged.x64):
-                return call_jax(
-                    lambda a, c: task.kernel(staged.bind(c), _as_variables(task, a)),
-                    (arrays, staged.captured),
-                    {},
-                )
-        with precision(staged.x64), place(self.device, arrays) as placed:
-            return task.kernel(staged.bind(staged.captured), _as_variables(task, placed))
+        return self._with_form(task, arrays, True, lambda staged, place: _run(task, arrays, staged, place))
 
     def prepare(self, task: Task, arrays: Arrays) -> Compiled | None:
-        staged = self._stage(task, arrays, once=not self.jit)
-        if not (self.jit and staged.jittable) or staged.captured:
-            task.notes.update(executor="eager", reason="jit cannot trace f" if self.jit else "asked for")
+        def compiled(staged: Staged, placement: Placement) -> Compiled | None:
+            if staged.jittable and not staged.enclosed:
+                task.notes["executor"] = "xla"
+                with jax.core.eval_context():
+                    return compile_task(task, arrays, staged, placement)
+            _run(task, arrays, staged, placement)
+            reason = "f closes over a JAX tracer" if staged.enclosed else "jit cannot trace f"
+            task.notes.update(executor="eager", reason=reason)
             return None
-        task.notes["executor"] = "xla"
-        return compile_task(task, arrays, staged, self.device, lambda a: _as_variables(task, a))
 
-    def _stage(self, task: Task, arrays: Arrays, once: bool) -> Staged:
+        if self.jit:
+            return self._with_form(task, arrays, False, compiled)
+        task.notes.update(executor="eager", reason="jit=False")
+        return None
+
+    def _with_form(self, task: Task, arrays: Arrays, once: bool, use: Callable[[Staged, Placement], T]) -> T:
         refuse_tensors(arrays, self.name)
-        find_devices(self.device)
+        placement = Placement(find_devices(self.device), arrays)
         try:
-            return stage(task, arrays, once)
-        except ForeignCode:
-            raise NoRuleError(
-                "f is written with torch. Use backend='torch' or backend='finite_diff'."
-            ) from None
+            return Stager(task, arrays, once).apply(lambda staged: use(staged, placement))
+        except ForeignCode as foreign:
+            if foreign.library == "jax":
+                raise
+        raise NoRuleError("f is written with torch. Use backend='torch' or backend='finite_diff'.")
 
 
-def _as_variables(task: Task, arrays: Arrays) -> Arrays:
-    """Variables and seeds as JAX arrays. Data stays as it is, so that f can still branch on it."""
-    return [
-        a if task.n_active <= i < task.n_inputs else jnp.asarray(a, jnp.result_type(a))
-        for i, a in enumerate(arrays)
-    ]
+def _run(task: Task, arrays: Arrays, staged: Staged, placement: Placement) -> Arrays:
+    def results(arrays: Arrays, captured: Arrays) -> Arrays:
+        return task.kernel(staged.bind(captured), as_variables(task, arrays))
 
-
-def _conjugated(arrays: Arrays) -> Arrays:
-    return [jnp.conj(array) if jnp.iscomplexobj(array) else array for array in arrays]
-
-
-def _bytes_per_seed(linear_map: LinearMap, seeds: Arrays) -> int:
-    """An estimate: XLA keeps a few of the largest intermediate values at a time."""
-    one = [jax.ShapeDtypeStruct(seed.shape[1:], seed.dtype) for seed in seeds]
-    jaxprs, largest = [jax.make_jaxpr(linear_map)(one).jaxpr], 0
-    while jaxprs:
-        for equation in jaxprs.pop().eqns:
-            largest = max([largest, *(8 * math.prod(getattr(v.aval, "shape", ())) for v in equation.outvars)])
-            jaxprs += [getattr(p, "jaxpr", p) for p in equation.params.values() if hasattr(p, "eqns")]
-    return 4 * largest
+    if current_scope() is not None:
+        with precision(staged.x64):
+            return call_jax(results, (arrays, staged.captured), {})
+    # What owes nothing to an enclosing transformation is computed at once, in its own precision.
+    apart = staged.jittable and not staged.enclosed and task.function is not None and inside_transformation()
+    with jax.core.eval_context() if apart else contextlib.nullcontext():
+        with precision(staged.x64), placement.context():
+            placed = placement.move(arrays)
+            return placement.finish(results(placed, staged.captured), placed[: task.n_active])

@@ -4,94 +4,106 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.extend
 import jax.numpy as jnp
 import numpy as np
 
 from diface.protocol import Arrays, Compiled, Executable, Task, library_of
-from diface_jax.devices import place, target_device
+from diface_jax.devices import Placement
 from diface_jax.staging import Staged
 from diface_tape.jaxpr.precision import precision
-from diface_tape.record.follow import not_repeatable
+from diface_tape.jaxpr.tracing import unseen
+
+_MAX_EMBEDDED = 2**14
+"""A constant of more entries is passed as an argument: XLA would copy it, and try to compute with it."""
 
 
-def compile_task(
-    task: Task, arrays: Arrays, staged: Staged, device: Any, convert: Callable[[Arrays], Arrays]
-) -> Compiled:
+def as_variables(task: Task, arrays: Arrays) -> Arrays:
+    """Variables and seeds as JAX arrays. Data stays as it is, so that f can still branch on it."""
+    return [a if task.n_active <= i < task.n_inputs else jnp.asarray(unseen(a)) for i, a in enumerate(arrays)]
+
+
+def compile_task(task: Task, arrays: Arrays, staged: Staged, placement: Placement) -> Compiled:
     # Reading a guard waits for the device, which only a real branch is worth.
-    on_host = all(library_of(array) != "jax" for array in arrays) and device is None
-
-    def results(*arrays: Any) -> Arrays:
-        conditions = staged.conditions(list(arrays[: task.n_inputs]), optional=on_host)
-        holds = [jnp.all(jnp.stack(conditions))] if conditions else []
-        outputs = task.kernel(staged.bind([]), convert(list(arrays)))
-        nonlocal guarded
-        guarded = bool(holds)
-        return [*outputs, *holds]
-
+    on_host = all(library_of(array) != "jax" for array in arrays) and len(placement.devices) < 2
     guarded = False
-    with precision(staged.x64):
-        traced = jax.make_jaxpr(results)(*arrays)
-        if staged.native is not None:
-            _check_repeatable(staged.native, arrays[: task.n_inputs])
-    function = jax.extend.core.jaxpr_as_fun(traced)
-    dtypes = [aval.dtype for aval in traced.in_avals]
+
+    def results(*traced: Any) -> Arrays:
+        nonlocal guarded
+        conditions = staged.conditions(list(traced[: task.n_inputs]), optional=on_host)
+        guarded = bool(conditions)
+        outputs = placement.finish(task.kernel(staged.bind([]), as_variables(task, list(traced))), variables)
+        return [*outputs, jnp.all(jnp.stack(conditions))] if guarded else outputs
+
+    with precision(staged.x64), placement.context():
+        placed = placement.move(arrays)
+        variables = placed[: task.n_active]
+        closed, x64 = jax.make_jaxpr(results)(*map(unseen, placed)), jax.config.jax_enable_x64
+        large = [i for i, const in enumerate(closed.consts) if _is_large(const)]
+        closed = closed.replace(consts=[_own(c, placement, i in large) for i, c in enumerate(closed.consts)])
 
     def build(wanted: Sequence[int]) -> Executable:
-        def select(*arrays: Any) -> Any:
-            outputs = function(*(jnp.asarray(array, dtype) for array, dtype in zip(arrays, dtypes)))
-            return [outputs[i] for i in [*wanted, *[-1] * guarded]]
+        def derivative(*operands: Any) -> Any:
+            given = dict(zip(large, operands))
+            constants = [given.get(i, const) for i, const in enumerate(closed.consts)]
+            inputs = [jnp.asarray(x, aval.dtype) for x, aval in zip(operands[len(large) :], closed.in_avals)]
+            outputs = jax.core.eval_jaxpr(closed.jaxpr, constants, *inputs)
+            return [jnp.asarray(outputs[i]) for i in [*wanted, *[-1] * guarded]]
 
-        execute = scoped(jax.jit(select), staged.x64, device, arrays)
-        execute(*arrays)
-        if not guarded:
-            return execute
-
-        def checked(*arrays: Any) -> Sequence[Any] | None:
-            *outputs, holds = execute(*arrays)
-            return outputs if holds else None
-
-        return checked
+        execute = _placed(jax.jit(derivative), tuple(closed.consts[i] for i in large), placement)
+        execute = _as_traced(execute, x64, staged.x64)
+        execute(*map(unseen, arrays))
+        return _checked(execute) if guarded else execute
 
     return Compiled(build)
 
 
-def scoped(jitted: Any, x64: bool, device: Any, example: Arrays) -> Callable[..., Any]:
-    """A jitted function that runs in the precision and on the device that it was traced for."""
-    if target_device(device, example) is not None:
-
-        def placed(*arrays: Any) -> Any:
-            with precision(x64), place(device, list(arrays)) as moved:
-                return jitted(*moved)
-
-        return placed
-    if not x64:
-        return jitted
-    config, enable_x64 = jax.config, jax.enable_x64
-
-    def wide(*arrays: Any) -> Any:
-        if config.jax_enable_x64:
-            return jitted(*arrays)
-        with enable_x64(True):
-            return jitted(*arrays)
-
-    return wide
+def _is_large(constant: Any) -> bool:
+    return np.size(constant) > _MAX_EMBEDDED or not getattr(constant, "is_fully_addressable", True)
 
 
-def _check_repeatable(function: Any, inputs: Arrays) -> None:
-    """Tracing freezes whatever f draws or counts in Python, so two traces must agree."""
-    first, second = (jax.make_jaxpr(lambda arrays: function(arrays))(inputs) for _ in range(2))
-    pairs = zip(_constants(first), _constants(second))
-    if len(first.eqns) != len(second.eqns) or not all(a is b or _same(a, b) for a, b in pairs):
-        raise not_repeatable()
+def _own(constant: Any, placement: Placement, large: bool) -> Any:
+    """A constant where it will be used. For why it is not kept as it is, see `diface_tape.jaxpr.tracing`."""
+    if not isinstance(constant, np.ndarray):
+        return placement.move([constant])[0] if large else constant
+    return jax.device_put(np.asarray(constant), placement.everywhere) if large else constant.copy()
 
 
-def _constants(closed: Any) -> list[Any]:
-    variables = [*(var for equation in closed.eqns for var in equation.invars), *closed.jaxpr.outvars]
-    return [*closed.consts, *(var.val for var in variables if isinstance(var, jax.extend.core.Literal))]
+def _placed(jitted: Any, constants: tuple[Any, ...], placement: Placement) -> Callable[..., Any]:
+    if not placement.devices:
+        return (lambda *arrays: jitted(*constants, *arrays)) if constants else jitted
+
+    def placed(*arrays: Any) -> Any:
+        with placement.context():
+            return jitted(*constants, *placement.move(arrays))
+
+    return placed
 
 
-def _same(a: Any, b: Any) -> bool:
-    if jax.dtypes.issubdtype(getattr(a, "dtype", float), jax.dtypes.prng_key):
-        a, b = jax.random.key_data(a), jax.random.key_data(b)
-    return np.array_equal(np.asarray(a), np.asarray(b), equal_nan=True)
+def _as_traced(call: Callable[..., Any], x64: bool, by_need: bool) -> Executable:
+    """A call in the precision of its trace. It lapses if that came from a setting which has since changed."""
+    config, enable_x64, tracer = jax.config, jax.enable_x64, jax.core.Tracer
+
+    def execute(*arrays: Any) -> Sequence[Any] | None:
+        if config.jax_enable_x64 == x64:
+            outputs = call(*arrays)
+        elif by_need:
+            with enable_x64(True):
+                outputs = call(*arrays)
+        else:
+            return None
+        if outputs and isinstance(
+            outputs[0], tracer
+        ):  # The caller is being jitted, but these arrays are not.
+            with jax.core.eval_context():
+                return execute(*arrays)
+        return outputs
+
+    return execute
+
+
+def _checked(execute: Executable) -> Executable:
+    def checked(*arrays: Any) -> Sequence[Any] | None:
+        outputs = execute(*arrays)
+        return outputs[:-1] if outputs and outputs[-1] else None
+
+    return checked

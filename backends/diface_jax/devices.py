@@ -1,45 +1,152 @@
-"""Where a computation runs."""
+"""Where a computation runs, and how its arrays are laid out there."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from diface import BackendUnavailableError
-from diface.protocol import Arrays, is_tracer, library_of
+from diface.protocol import Arrays, OptionError, is_tracer, library_of
+
+SEEDS = "diface_seeds"
+"""The axis of the mesh that the ``device`` option makes."""
 
 
-def find_devices(device: Any) -> list[Any]:
+class DeviceName(NamedTuple):
+    """What is pickled of a device."""
+
+    platform: str
+    id: int
+
+
+def checked_option(device: Any) -> Any:
+    """The ``device`` option in a form that can be hashed."""
+    several = isinstance(device, list | tuple | np.ndarray) and not isinstance(device, DeviceName)
+    items = tuple(device.flat if isinstance(device, np.ndarray) else device) if several else (device,)
+    named = all(isinstance(item, str | jax.Device | DeviceName) for item in items)
+    if device is not None and not (items and named and len(set(items)) == len(items)):
+        raise OptionError(
+            f"device must be a JAX device, a name such as 'gpu' or 'gpu:1', or a list of distinct ones, not {device!r}."
+        )
+    items = tuple(_find(item) if isinstance(item, DeviceName) else item for item in items)
+    return items if several else items[0]
+
+
+def picklable_option(device: Any) -> Any:
+    if isinstance(device, tuple):
+        return tuple(map(picklable_option, device))
+    return DeviceName(device.platform, device.id) if isinstance(device, jax.Device) else device
+
+
+def find_devices(device: Any) -> tuple[Any, ...]:
     """The devices that the ``device`` option names. Empty for None."""
-    if device is None or isinstance(device, jax.Device):
-        return [] if device is None else [device]
+    items = () if device is None else device if isinstance(device, tuple) else (device,)
+    return tuple(dict.fromkeys(map(_find, items)))
+
+
+def _find(name: Any) -> Any:
     try:
-        platform, _, number = device.partition(":")
-        return [jax.local_devices(backend=platform)[int(number or 0)]]
-    except (AttributeError, IndexError, RuntimeError, ValueError):
+        if isinstance(name, DeviceName):
+            return {device.id: device for device in jax.devices(name.platform)}[name.id]
+        if isinstance(name, str):
+            platform, _, number = name.partition(":")
+            return jax.local_devices(backend=platform)[int(number or 0)]
+    except (LookupError, RuntimeError, ValueError):
         raise BackendUnavailableError(
-            f"JAX has no device {device!r} here; it finds {jax.devices()}. For an NVIDIA GPU install the extra "
+            f"JAX has no device {name!r} here; it finds {jax.devices()}. For an NVIDIA GPU install the extra "
             "'diface[cuda]', or leave out device= to compute where the arguments are."
         ) from None
+    return name
 
 
-def target_device(device: Any, arrays: Arrays) -> Any:
-    """The device to move the arguments to, or None where they settle it themselves."""
-    if device is not None:
-        return find_devices(device)[0]
-    if any(library_of(array) == "jax" for array in arrays) or jax.default_backend() == "cpu":
-        return None
-    return jax.local_devices(backend="cpu")[0]
+@functools.cache
+def spread_over(devices: tuple[Any, ...], *axes: str) -> Any:
+    """A sharding on these devices: of the first axis with `SEEDS`, and otherwise a copy on each."""
+    if len(devices) == 1:
+        return SingleDeviceSharding(devices[0])
+    return NamedSharding(Mesh(np.array(devices), (SEEDS,), axis_types=(AxisType.Auto,)), PartitionSpec(*axes))
 
 
-@contextlib.contextmanager
-def place(device: Any, arrays: Arrays) -> Iterator[Arrays]:
-    target = target_device(device, arrays)
-    if target is None:
-        yield arrays
-        return
-    with jax.default_device(target):
-        yield [
-            jax.device_put(a, target) if library_of(a) == "jax" and not is_tracer(a) else a for a in arrays
+def is_on_device(array: Any) -> bool:
+    return library_of(array) == "jax" and not is_tracer(array)
+
+
+def _replicated(sharding: Any) -> Any:
+    return NamedSharding(sharding.mesh, PartitionSpec()) if isinstance(sharding, NamedSharding) else sharding
+
+
+def readable(array: Any) -> Any:
+    """An array that this process can read, though other processes hold parts of it."""
+    if not is_on_device(array) or array.is_fully_addressable:
+        return array
+    with jax.enable_x64(True):
+        return jax.device_put(array, _replicated(array.sharding)).addressable_data(0)
+
+
+def typed_like(seeds: Arrays, likes: Arrays) -> Arrays:
+    """On a mesh with explicit axes, the sharding is part of an array's type, and a seed's has to fit."""
+    pairs = ((seed, jax.typeof(like).sharding, like) for seed, like in zip(seeds, likes))
+    return [
+        jax.sharding.reshard(seed, like.sharding if is_on_device(like) else sharding)
+        if AxisType.Explicit in sharding.mesh.axis_types and jax.typeof(seed).sharding != sharding
+        else seed
+        for seed, sharding, like in pairs
+    ]
+
+
+class Placement:
+    """Where a task runs: on the devices asked for, else with its JAX arrays, else on the CPU."""
+
+    def __init__(self, devices: tuple[Any, ...], arrays: Arrays) -> None:
+        if not devices and jax.default_backend() != "cpu" and all(library_of(a) != "jax" for a in arrays):
+            devices = (jax.local_devices(backend="cpu")[0],)
+        self.devices = devices
+        """Empty where the arguments settle it themselves."""
+        committed = [array.sharding for array in arrays if is_on_device(array) and array.committed]
+        widest = max(committed, key=lambda sharding: len(sharding.device_set), default=None)
+        self.everywhere = spread_over(devices) if devices else _replicated(widest)
+        """The sharding for a constant, or None for JAX's default."""
+
+    def context(self) -> Any:
+        local = [device for device in self.devices if device.process_index == jax.process_index()]
+        return jax.default_device(local[0]) if local else contextlib.nullcontext()
+
+    def move(self, arrays: Sequence[Any]) -> Arrays:
+        """Arrays that are on the right devices already keep their sharding."""
+        wanted = set(self.devices)
+        return [
+            self._copy(array)
+            if wanted and is_on_device(array) and array.sharding.device_set != wanted
+            else array
+            for array in arrays
         ]
+
+    def _copy(self, array: Any) -> Any:
+        local = self.everywhere.is_fully_addressable
+        return jax.device_put(array if local else np.asarray(readable(array)), self.everywhere)
+
+    def finish(self, results: Arrays, variables: Arrays) -> Arrays:
+        """Lay out a derivative like its variable, and make readable what goes to a NumPy caller."""
+        if all(
+            library_of(x) != "jax" or len(x.sharding.device_set) == 1 for x in variables if not is_tracer(x)
+        ):
+            if len(self.devices) > 1 and not self.everywhere.is_fully_addressable:
+                return [_constrained(result, self.everywhere) for result in results]
+            return results
+        first = len(results) - len(variables)
+        if first < 0 or any(np.shape(r) != np.shape(x) for r, x in zip(results[first:], variables)):
+            return results
+        return results[:first] + [
+            _constrained(r, x.sharding) if is_on_device(x) and len(x.sharding.device_set) > 1 else r
+            for r, x in zip(results[first:], variables)
+        ]
+
+
+def _constrained(array: Any, sharding: Any) -> Any:
+    if AxisType.Explicit in sharding.mesh.axis_types:
+        return jax.sharding.reshard(array, sharding)
+    return jax.lax.with_sharding_constraint(array, sharding)

@@ -1,32 +1,53 @@
-"""Getting a task's function into a form that JAX can transform, whichever library it is written with."""
+"""Getting a task's function into a form that JAX can transform, whichever library it is written with.
+
+There are four forms, tried in turn: f traced by JAX, its tape if it is NumPy code, f run by JAX without
+``jit``, and its tape if it mixes both libraries. For NumPy variables the second comes first.
+"""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
-from diface import DifaceError
+from diface import DifaceError, UnsupportedTypeError
 from diface.protocol import Arrays, ForeignCode, Function, Task, Value, is_tracer, library_of
+from diface_jax.devices import readable
 from diface_jax.lowering import evaluate
+from diface_jax.native import NotNative, same_jaxpr, trace, watched, with_private_data
 from diface_tape.graph import ancestors
+from diface_tape.jaxpr.calling import NEEDS_VALUES
 from diface_tape.jaxpr.precision import needs_64_bits, precision
+from diface_tape.jaxpr.rules.control import loops_kept_whole
 from diface_tape.program import Program
-from diface_tape.record.follow import JAXPR, MIXED, NUMPY, Follower
+from diface_tape.record.blame import raised_by_user
+from diface_tape.record.follow import MIXED, NUMPY, Follower, not_repeatable
 from diface_tape.record.scope import current_scope, open_scope
 from diface_tape.record.trace import FunctionTape, record_function
 
-_NEEDS_VALUES = (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError, IndexError)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Staged:
-    """f as JAX code: itself, or its tape. Without ``jittable``, it works on concrete data only."""
+    """f as JAX code: itself, or its tape.
+
+    Attributes
+    ----------
+    x64
+        It needs 64 bits, whatever the user's setting.
+    enclosed
+        It depends on values of an enclosing transformation.
+    jittable
+        Otherwise it works on concrete arrays only, and may yet raise `NotNative`.
+    """
 
     native: Function | None
     tape: FunctionTape | None
     x64: bool
+    enclosed: bool
     jittable: bool = True
 
     @property
@@ -56,71 +77,111 @@ class Staged:
         return [condition for condition, is_optional in guards if optional or not is_optional]
 
 
-def stage(task: Task, arrays: Arrays, once: bool) -> Staged:
-    """With ``once``, the result need only hold for these very arrays."""
-    inputs = arrays[: task.n_inputs]
-    x64 = needs_64_bits(arrays, task.n_active)
-    if task.function is None:
-        return Staged(None, None, x64)
-    if current_scope() is not None:
-        return _record(task, arrays, once, x64, (NUMPY, JAXPR, MIXED))
-    jax_first = any(library_of(array) == "jax" for array in inputs[: task.n_active])
-    error = _trace_error(task, inputs, once, x64) if jax_first else None
-    if jax_first and error is None:
-        return Staged(task.function, None, x64)
-    try:
-        return _record(task, arrays, once, x64, (NUMPY,))
-    except ForeignCode as foreign:
-        if foreign.library != "jax":
-            raise
-    error = error or _trace_error(task, inputs, once, x64)
-    if error is None:
-        return Staged(task.function, None, x64)
-    if isinstance(error, DifaceError) and not isinstance(error, TypeError):
-        raise error
-    if isinstance(error, (*_NEEDS_VALUES, jax.errors.TracerArrayConversionError)) and _runs_eagerly(
-        task, inputs, x64
-    ):
-        return Staged(task.function, None, x64, jittable=False)
-    if not isinstance(error, TypeError | IndexError):
-        raise error
-    return _record(task, arrays, once, x64, (MIXED,))
+class Stager:
+    """Finds the form of one task's function. With ``once``, it need only hold for these very arrays."""
 
+    def __init__(self, task: Task, arrays: Arrays, once: bool) -> None:
+        self._task, self._arrays, self._once = task, arrays, once
+        self._inputs = arrays[: task.n_inputs]
+        self._x64 = needs_64_bits(arrays, task.n_active)
+        self._enclosed = any(map(is_tracer, arrays))
 
-def _trace_error(task: Task, inputs: Arrays, once: bool, x64: bool) -> Exception | None:
-    """What goes wrong when JAX traces f, if anything."""
-    function, count = task.function, task.n_active if once else len(inputs)
-    assert function is not None
-    try:
+    def apply(self, use: Callable[[Staged], T]) -> T:
+        """Return ``use(form)``."""
+        if self._task.function is None:
+            return use(Staged(None, None, self._x64, self._enclosed))
+        if (scope := current_scope()) is not None:
+            # JAX code is the enclosing recording's to deal with, which it does once it sees `ForeignCode`.
+            return use(self._recorded(*[NUMPY, MIXED][: 1 + scope.calls_jax]))
+        if any(library_of(array) == "jax" for array in self._inputs[: self._task.n_active]):
+            found = self._traced()
+            found = found if isinstance(found, Staged) else self._as_numpy() or found
+        else:
+            found = self._as_numpy() or self._traced()
+        return use(found) if isinstance(found, Staged) else self._despite(found, use)
+
+    def _as_numpy(self) -> Staged | None:
+        try:
+            return self._recorded(NUMPY)
+        except ForeignCode as foreign:
+            if foreign.library != "jax":
+                raise
+            return None
+
+    def _trace(self, x64: bool) -> Any:
         with precision(x64):
-            jax.eval_shape(lambda traced: function(traced + inputs[count:]), inputs[:count])
-    except Exception as error:
-        return error
-    return None
+            return trace(
+                self._function, self._inputs, self._task.n_active if self._once else len(self._inputs)
+            )
+
+    @property
+    def _function(self) -> Function:
+        assert self._task.function is not None
+        return with_private_data(self._task.function)
+
+    def _traced(self) -> Staged | Exception:
+        """f itself, or what goes wrong when JAX traces it."""
+        try:
+            jaxpr = self._trace(self._x64)
+        except Exception as error:
+            if _is_deliberate(error):
+                raise
+            return error
+        if any(map(is_tracer, jaxpr.consts)):
+            return Staged(self._function, None, self._x64 and self._enclosed, enclosed=True)
+        if not self._once and not same_jaxpr(jaxpr, self._trace(self._x64)):
+            raise not_repeatable()
+        return Staged(self._function, None, self._x64, self._enclosed)
+
+    def _despite(self, error: Exception, use: Callable[[Staged], T]) -> T:
+        """JAX code that cannot be traced branches on values, holds NumPy code too, or is simply wrong."""
+        needs_values = isinstance(error, NEEDS_VALUES)
+        calls_numpy = isinstance(error, jax.errors.TracerArrayConversionError)
+        if calls_numpy and not self._once:
+            with contextlib.suppress(DifaceError):
+                return use(self._recorded(MIXED))
+        if needs_values:
+            try:
+                return use(Staged(watched(self._function), None, self._x64, self._enclosed, jittable=False))
+            except Exception as later:
+                if _is_deliberate(later):
+                    raise
+        try:
+            staged = self._recorded(MIXED)
+        except Exception as later:
+            self._refuse_if_only_32_bit(error)
+            if needs_values or isinstance(later, DifaceError):
+                raise later from later.__cause__
+            raise error from error.__cause__
+        return use(staged)
+
+    def _refuse_if_only_32_bit(self, error: Exception) -> None:
+        if not self._x64 or jax.config.jax_enable_x64:
+            return
+        try:
+            self._trace(x64=False)
+        except Exception:
+            return
+        raise UnsupportedTypeError(
+            f"The argument is float64, but f works only in 32 bits: {error!s:.200}\n"
+            "Pass float32 arrays, or convert the arrays that f holds to float64."
+        ) from error
+
+    def _recorded(self, *ways: str) -> Staged:
+        task, arrays, enclosing = self._task, [readable(array) for array in self._arrays], current_scope()
+        follower = Follower(task, arrays, ways)
+        with contextlib.nullcontext(enclosing) if enclosing else open_scope() as scope:
+            with loops_kept_whole(enclosing is None):
+                tape = record_function(task, arrays, scope, follower, fix_data=self._once)
+                if not self._once and not tape.captured:
+                    follower.check_repeatable()
+        if self._enclosed or any(map(is_tracer, tape.captured)):
+            return Staged(None, tape, self._x64 and self._enclosed, enclosed=True)
+        nodes = [*tape.program.inputs, *tape.program.nodes]
+        wide = any(node.dtype in (np.float64, np.complex128, np.int64, np.uint64) for node in nodes)
+        return Staged(None, tape, self._x64 or wide, enclosed=False)
 
 
-def _runs_eagerly(task: Task, inputs: Arrays, x64: bool) -> bool:
-    function, n_active = task.function, task.n_active
-    assert function is not None
-    try:
-        with precision(x64):
-            xs = [jax.numpy.asarray(x) for x in inputs[:n_active]]
-            jax.vjp(lambda xs: function(xs + inputs[n_active:])[0], xs)
-    except (TypeError, IndexError):
-        return False
-    return True
-
-
-def _record(task: Task, arrays: Arrays, once: bool, x64: bool, ways: tuple[str, ...]) -> Staged:
-    follower, enclosing = Follower(task, arrays, ways), current_scope()
-    with contextlib.nullcontext(enclosing) if enclosing else open_scope() as scope:
-        tape = record_function(task, arrays, scope, follower, fix_data=once)
-        if not once and not tape.captured:
-            follower.check_repeatable()
-    # An enclosing JAX transformation has settled the precision already.
-    traced = any(map(is_tracer, [*arrays, *tape.captured]))
-    wide = any(
-        node.dtype in (np.float64, np.complex128, np.int64)
-        for node in [*tape.program.inputs, *tape.program.nodes]
-    )
-    return Staged(None, tape, x64 or (wide and not traced))
+def _is_deliberate(error: Exception) -> bool:
+    """Whether f raised it, other than in a check of types that a tracer fails."""
+    return not isinstance(error, TypeError | AssertionError | NotNative) and raised_by_user(error)

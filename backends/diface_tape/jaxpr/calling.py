@@ -12,6 +12,8 @@ from diface_tape.jaxpr import rules  # noqa: F401  (registers them)
 from diface_tape.jaxpr.closures import substitute
 from diface_tape.jaxpr.functions import Spec, at_once, is_key, suspended
 from diface_tape.jaxpr.replay import from_raw, run
+from diface_tape.jaxpr.immutable import ImmutableArray
+from diface_tape.jaxpr.tracing import jaxpr_of
 from diface_tape.primitives.layout import cast
 from diface_tape.record.scope import current_scope, pin
 from diface_tape.record.values import Recorded, is_active, plain, term, wrap
@@ -27,9 +29,8 @@ NEEDS_VALUES = (
 
 def call_jax(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """``fn(*args, **kwargs)``, where any of the three may hold recorded values."""
-    call = (fn, tuple(args), dict(kwargs))
     found: dict[int, Any] = {}
-    substitute(call, lambda value: found.setdefault(id(value), value))
+    call = substitute((fn, tuple(args), dict(kwargs)), lambda value: found.setdefault(id(value), value))
     if not found:
         with suspended():
             return fn(*args, **kwargs)
@@ -49,28 +50,27 @@ def _replay(call: tuple[Any, ...], values: list[Any]) -> Any:
         Spec(t.shape, jax.dtypes.canonicalize_dtype(t.dtype), weak_type=getattr(value, "weak", False))
         for t, value in zip(terms, values)
     ]
-    leaves: list[Any] = []
-    structures = []
+    result, outputs = None, {}
 
     def flat(*tracers: Any) -> list[Any]:
+        nonlocal result
         by_id = {id(value): tracer for value, tracer in zip(values, tracers)}
         fn, args, kwargs = substitute(call, lambda value: by_id[id(value)])
-        leaves[:], structure = jax.tree.flatten(fn(*args, **kwargs))
-        structures.append(structure)
-        return [leaf for leaf in leaves if isinstance(leaf, jax.core.Tracer)]
+        result = fn(*args, **kwargs)
+        outputs.clear()
+        substitute(result, lambda tracer: outputs.setdefault(id(tracer), tracer), jax.core.Tracer)
+        return list(outputs.values())
 
     with suspended():
-        jaxpr = jax.make_jaxpr(flat)(*specs)
+        jaxpr = jaxpr_of(flat, *specs)
     results = run(jaxpr, [cast(t, spec.dtype) for t, spec in zip(terms, specs)], jax.config.jax_enable_x64)
-    wrapped = map(_result, results, jaxpr.out_avals)
-    return structures[0].unflatten(
-        [next(wrapped) if isinstance(leaf, jax.core.Tracer) else leaf for leaf in leaves]
-    )
+    wrapped = dict(zip(outputs, map(_result, results, jaxpr.out_avals)))
+    return substitute(result, lambda tracer: wrapped[id(tracer)], jax.core.Tracer)
 
 
 def _result(result: Term, aval: Any) -> Any:
     if type(result) is Node and not is_key(aval):
-        return wrap(result, aval.weak_type)
+        return ImmutableArray.like(wrap(result, aval.weak_type))
     value = pin(result)
     with at_once(jax.config.jax_enable_x64):
         return from_raw(jnp.asarray(np.array(value)), aval)

@@ -8,14 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from diface_tape.record.values import Recorded, is_recorded, resolve
+from diface_tape.record.values import Recorded, is_recorded, term, wrap_array
 
 _JITTED = type(jax.jit(lambda: None))
 _MAX_DEPTH = 12
 
 
-def substitute(tree: Any, replace: Callable[[Any], Any]) -> Any:
-    """A copy of ``tree`` with ``replace(value)`` for each recorded value, or itself if it has none.
+def substitute(tree: Any, replace: Callable[[Any], Any], kind: type = Recorded) -> Any:
+    """A copy of ``tree`` with ``replace(value)`` for each value of this kind, or itself if it has none.
 
     Beyond pytrees this looks into closures, partials and bound methods, because JAX code hands on its
     variables that way: in the body of a ``scan``, or to ``vmap``.
@@ -23,10 +23,10 @@ def substitute(tree: Any, replace: Callable[[Any], Any]) -> Any:
     done: dict[int, tuple[Any, Any]] = {}
 
     def visit(obj: Any, depth: int) -> Any:
-        if isinstance(obj, Recorded):
+        if isinstance(obj, kind):
             return replace(obj)
         if isinstance(obj, np.ndarray):
-            return replace(resolve(obj)) if is_recorded(obj) else obj
+            return replace(wrap_array(term(obj))) if kind is Recorded and is_recorded(obj) else obj
         if depth > _MAX_DEPTH or isinstance(obj, int | float | str | type | jax.Array | types.ModuleType):
             return obj
         if id(obj) not in done:

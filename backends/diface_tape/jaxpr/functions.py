@@ -13,6 +13,7 @@ import numpy as np
 from diface import DifaceError, NoRuleError
 from diface.protocol import adapter
 from diface_tape.graph import Shape, Term
+from diface_tape.jaxpr.tracing import unseen
 from diface_tape.record.scope import using
 
 Spec = jax.ShapeDtypeStruct
@@ -86,8 +87,8 @@ class JaxFunction:
         self.calls += 1
         with at_once(self.x64):
             if self.calls > _CALLS_BEFORE_COMPILING:
-                return np.array(self._compiled(*arrays))[()]
-            return np.array(self.call(*map(jnp.asarray, arrays)))[()]
+                return np.array(self._compiled(*map(unseen, arrays)))[()]
+            return np.array(self.call(*(jnp.asarray(unseen(array)) for array in arrays)))[()]
 
     def derived(self, call: Callable[..., Any], result: Spec) -> "JaxFunction":
         return JaxFunction(call, result, self.x64, self.describe)

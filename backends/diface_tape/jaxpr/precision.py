@@ -6,21 +6,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from diface.protocol import Arrays, is_tracer
+from diface.protocol import Arrays, is_tracer, library_of
 
 
 def needs_64_bits(arrays: Arrays, n_active: int) -> bool:
-    """Whether any floating-point array is that wide. A Python float counts only as a variable.
+    """Whether a variable, or a JAX array among the data, is that wide.
 
-    Inside a JAX transformation only its own arrays count, since it has settled the precision already.
+    JAX code rounds NumPy data to the user's setting, as in a plain call of it. Inside a JAX transformation
+    only its own arrays count, since it has settled the precision already.
     """
-    deciding = [array for array in arrays if is_tracer(array)]
-    if not deciding:
-        deciding = [
-            a
-            for i, a in enumerate(arrays)
-            if i < n_active or not (type(a) in (float, complex) or getattr(a, "weak", 0))
-        ]
+    deciding = [array for array in arrays if is_tracer(array)] or [
+        array for i, array in enumerate(arrays) if i < n_active or library_of(array) == "jax"
+    ]
     return any(getattr(array, "dtype", np.dtype(float)) in (np.float64, np.complex128) for array in deciding)
 
 

@@ -3,7 +3,7 @@
 import functools
 import linecache
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -16,6 +16,7 @@ from diface.protocol import is_library_file, is_tracer
 from diface_tape.graph import Node, Term, force, zeros
 from diface_tape.jaxpr.borrowed import JAX_CALL, by_dtype, unpack
 from diface_tape.jaxpr.functions import JaxFunction, Spec, at_once, is_key, joined, joined_spec
+from diface_tape.jaxpr.tracing import equations
 from diface_tape.primitives.layout import cast
 from diface_tape.record.scope import current_scope
 from diface_tape.record.values import term
@@ -67,14 +68,6 @@ def constant(value: Any, aval: Any) -> Term:
             return np.asarray(to_raw(value))
     array = np.asarray(value, aval.dtype)
     return array[()] if isinstance(value, jax.Array) or not array.shape else term(array)
-
-
-def equations(jaxpr: Any) -> Iterator[Any]:
-    """All equations of a jaxpr, those of the jaxprs inside it included."""
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in jaxprs_in_params(equation.params):
-            yield from equations(inner)
 
 
 def is_active(value: Term) -> bool:

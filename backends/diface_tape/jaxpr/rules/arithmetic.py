@@ -37,7 +37,6 @@ RULES.update({name: lambda step, *args, op=op: op(*args) for name, op in _PLAIN.
 _OF_REALS: dict[str, Callable[..., Term]] = {
     "atan2": ew.arctan2,
     "nextafter": ew.nextafter,
-    "logistic": lambda x: ew.exp(ew.negative(ew.logaddexp(0, ew.negative(x)))),
 }
 
 

@@ -1,12 +1,16 @@
 """JAX's calls, loops and branches. Loops are unrolled, and what decides a path becomes a guard."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from diface_tape.graph import Node, Term, zeros
-from diface_tape.jaxpr.replay import RULES, Step, equations, is_active, replays
+from diface_tape.jaxpr.replay import RULES, Step, is_active, replays
 from diface_tape.jaxpr.rules.arithmetic import select
+from diface_tape.jaxpr.tracing import equations
 from diface_tape.primitives import elementwise as ew
 from diface_tape.primitives.indexing import along, index, stack
 from diface_tape.primitives.layout import STOP_GRADIENT, reshape
@@ -15,7 +19,18 @@ from diface_tape.record.scope import current_scope, pin
 
 _MAX_SELECTED = 100
 """Branches of up to this many equations in all are cheaper to run than to record again."""
-_MAY_FAIL = {"while", "scan", "cholesky", "eigh", "svd", "qr", "triangular_solve"}
+_LOOPS = {"while", "scan"}
+_keeps_loops: ContextVar[bool] = ContextVar("diface_keeps_loops", default=False)
+
+
+@contextlib.contextmanager
+def loops_kept_whole(keep: bool) -> Iterator[None]:
+    """For a tape that goes back to JAX, which compiles a loop much faster than its unrolled steps."""
+    token = _keeps_loops.set(keep)
+    try:
+        yield
+    finally:
+        _keeps_loops.reset(token)
 
 
 @replays("jit", "pjit", "closed_call", "core_call", "eval_jaxpr", "remat2", "checkpoint", keys=True)
@@ -38,7 +53,9 @@ def _count_steps(terms: Any) -> None:
 
 
 @replays("scan", keys=True)
-def _scan(step: Step, *args: Term) -> list[Term]:
+def _scan(step: Step, *args: Term) -> Any:
+    if _keeps_loops.get():
+        return NotImplemented
     body, length = step.body(step["jaxpr"]), step["length"]
     # JAX's versions name the counts differently, but only what is scanned over changes its rank.
     inner = getattr(step["jaxpr"], "jaxpr", step["jaxpr"])
@@ -61,7 +78,7 @@ def _while(step: Step, *args: Term) -> Any:
     carry = list(args[start:])
     while True:
         (going,) = test(*args[:split], *carry)
-        if _has_no_value(going):
+        if _keeps_loops.get() or _has_no_value(going):
             return NotImplemented
         if pin(all_true(ew.logical_not(going))):
             return carry
@@ -98,6 +115,6 @@ def _can_run_all(step: Step) -> bool:
     if "harmless" not in step.memo:
         names = [e.primitive.name for branch in step["branches"] for e in equations(branch)]
         step.memo["harmless"] = len(names) <= _MAX_SELECTED and all(
-            name in RULES and name not in _MAY_FAIL for name in names
+            name in RULES and name not in _LOOPS for name in names
         )
     return step.memo["harmless"]

@@ -1,0 +1,84 @@
+"""Finding out what JAX makes of a function that is written with it."""
+
+import sys
+from types import FrameType
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal, get_opaque_trace_state
+
+from diface.protocol import Arrays, Function, Value, is_inexact, is_tracer
+from diface_tape.jaxpr.replay import to_raw
+from diface_tape.jaxpr.tracing import equations, jaxpr_of, unseen
+from diface_tape.record.follow import private_copy
+
+
+class NotNative(Exception):
+    """JAX cannot differentiate f as it stands, even without ``jit``."""
+
+
+def inside_transformation() -> bool:
+    """Whether ``jax.jit``, ``jax.vmap``, ``jax.grad`` or their like is running."""
+    state = get_opaque_trace_state()
+    with jax.core.eval_context():
+        return state != get_opaque_trace_state()
+
+
+def trace(function: Function, inputs: Arrays, count: int) -> Any:
+    """The jaxpr for the first ``count`` inputs."""
+    return jaxpr_of(lambda *traced: function([*traced, *inputs[count:]]), *inputs[:count])
+
+
+def with_private_data(function: Function) -> Function:
+    """f may write to the NumPy arrays that it is given."""
+    return lambda arrays: function(
+        [unseen(private_copy(a)) if isinstance(a, np.ndarray) else a for a in arrays]
+    )
+
+
+def watched(function: Function) -> Function:
+    """For running without ``jit``, where ``x.item()`` would drop a derivative without a word.
+
+    JAX has no hook for that, so a profile function looks out for the call that does it.
+    """
+
+    def call(arrays: Arrays) -> Value:
+        dropped = []
+
+        def notice(frame: FrameType, event: str, _: Any) -> None:
+            if frame.f_code.co_name == "concrete_or_error" and event == "call":
+                dropped.extend(v for v in frame.f_locals.values() if is_tracer(v) and is_inexact(v))
+
+        if sys.getprofile() is not None:
+            raise NotNative
+        sys.setprofile(notice)
+        try:
+            value = function(arrays)
+        finally:
+            sys.setprofile(None)
+        if dropped:
+            raise NotNative
+        return value
+
+    return call
+
+
+def same_jaxpr(first: Any, second: Any) -> bool:
+    """Tracing freezes whatever f draws or counts in Python, so two traces must agree."""
+    names, constants = zip(*map(_contents, (first, second)))
+    if names[0] != names[1] or len(constants[0]) != len(constants[1]):
+        return False
+    return all(a is b or _equal(a, b) for a, b in zip(*constants))
+
+
+def _contents(closed: Any) -> tuple[list[str], list[Any]]:
+    steps = list(equations(closed))
+    variables = [*(var for equation in steps for var in equation.invars), *closed.jaxpr.outvars]
+    literals = [var.val for var in variables if isinstance(var, Literal)]
+    return [equation.primitive.name for equation in steps], [*closed.consts, *literals]
+
+
+def _equal(a: Any, b: Any) -> bool:
+    a, b = (np.asarray(to_raw(value) if isinstance(value, jax.Array) else value) for value in (a, b))
+    return a.shape == b.shape and a.tobytes() == b.tobytes()

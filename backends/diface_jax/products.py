@@ -1,0 +1,118 @@
+"""JAX's forward and reverse products, and each from the other where JAX has only one.
+
+A ``custom_vjp`` has no forward rule, and a ``while_loop`` no reverse one. Maps here follow JAX's convention:
+a transpose does not conjugate.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from diface import NoRuleError
+from diface.protocol import Arrays, Function, LinearMap, Value, chunk_length
+from diface_jax.devices import typed_like
+from diface_tape.jaxpr.tracing import equations
+
+_NO_RULE = (NotImplementedError, ValueError, TypeError, AssertionError)
+
+
+def forward(f: Function, xs: Arrays, strict: bool) -> tuple[Value, LinearMap]:
+    ys, push, aux = _explained(jax.linearize, f, xs)
+
+    @functools.cache
+    def runs_forward() -> bool:
+        return all(step.primitive.name != "custom_lin" for step in equations(jax.make_jaxpr(push)(xs)))
+
+    def apply(tangents: Arrays) -> Arrays:
+        tangents = typed_like(tangents, xs)
+        if runs_forward():
+            return push(tangents)
+        if strict:
+            raise NoRuleError(
+                "f calls a jax.custom_vjp function, which has no forward mode. Use mode='auto' or 'reverse'."
+            )
+        pull = _transposed(push, xs)
+        try:
+            return _transposed(pull, ys)(tangents)
+        except _NO_RULE:
+            return _transposed_on_basis(pull, ys, tangents)
+
+    return (ys, aux), apply
+
+
+def reverse(f: Function, xs: Arrays, strict: bool) -> tuple[Value, LinearMap]:
+    ys, pull, aux = _explained(jax.vjp, f, xs)
+
+    def apply(cotangents: Arrays) -> Arrays:
+        cotangents = typed_like(cotangents, ys)
+        try:
+            return pull(cotangents)[0]
+        except ValueError as error:
+            if "Reverse-mode differentiation does not work" not in str(error):
+                raise
+            if strict:
+                raise NoRuleError(
+                    "f has a jax.lax.while_loop, which has no reverse mode. Use mode='auto' or 'forward', or "
+                    "backend='tape'."
+                ) from None
+        return _transposed_on_basis(forward(f, xs, strict=True)[1], xs, cotangents)
+
+    return (ys, aux), lambda cotangents: _conjugated(apply(_conjugated(cotangents)))
+
+
+def _explained(transform: Callable[..., Any], f: Function, xs: Arrays) -> Any:
+    try:
+        return transform(f, xs, has_aux=True)
+    except (NotImplementedError, ValueError) as error:
+        if not any(words in str(error) for words in ("Differentiation rule for", "do not support JVP")):
+            raise
+        raise NoRuleError(
+            f"JAX has no derivative rule for a part of f: {error!s:.200}\n"
+            'Wrap that part with diface.differentiate_with(fn, "finite_diff"), or give it a diface.custom_rule.'
+        ) from error
+
+
+def _conjugated(arrays: Arrays) -> Arrays:
+    return [jnp.conj(array) if jnp.iscomplexobj(array) else array for array in arrays]
+
+
+def _transposed(linear_map: LinearMap, domain: Arrays) -> LinearMap:
+    return lambda seeds: jax.linear_transpose(linear_map, domain)(seeds)[0]
+
+
+def _transposed_on_basis(linear_map: LinearMap, domain: Arrays, seeds: Arrays) -> Arrays:
+    """The transposed map, an entry at a time: each is the seeds' product with a unit vector's image."""
+    length = chunk_length(bytes_per_seed(linear_map, domain))
+
+    def entries(position: int, unit: complex) -> Any:
+        like = domain[position]
+
+        def entry(index: Any) -> Any:
+            vectors = [jnp.zeros_like(array) for array in domain]
+            vectors[position] = vectors[position].ravel().at[index].set(unit).reshape(like.shape)
+            # An infinite image that no seed selects must not turn the sum into NaN.
+            return sum(
+                jnp.sum(jnp.real(jnp.where((seed == 0) & ~jnp.isfinite(image), 0, image) * seed))
+                for image, seed in zip(linear_map(vectors), seeds)
+            )
+
+        if not like.size:
+            return jnp.zeros_like(like)
+        return jax.lax.map(entry, np.arange(like.size), batch_size=length).reshape(like.shape)
+
+    return [
+        (entries(i, 1) - 1j * entries(i, 1j) if jnp.iscomplexobj(like) else entries(i, 1)).astype(like.dtype)
+        for i, like in enumerate(domain)
+    ]
+
+
+def bytes_per_seed(linear_map: LinearMap, domain: list[Any]) -> int:
+    """An estimate: XLA keeps a few of the largest intermediate values at a time."""
+    steps = equations(jax.make_jaxpr(lambda seeds: linear_map(seeds))(domain))
+    sizes = (math.prod(getattr(var.aval, "shape", ())) for step in steps for var in step.outvars)
+    return 4 * 8 * max(sizes, default=0)
