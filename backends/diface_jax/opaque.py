@@ -1,5 +1,7 @@
 """An opaque operation as a JAX primitive: on the device if it is JAX code, else through a host callback."""
 
+import collections
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,13 +11,15 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from diface.protocol import Arrays
+from diface.protocol import Arrays, Executable
 from diface.protocol._opaque import Opaque
 from diface_jax.callbacks import host_call
-from diface_tape.jaxpr.replay import Step, replays
+from diface_tape.jaxpr.replay import Step, equations, replays
 from diface_tape.primitives.opaque import OPAQUE
 
 _PRIMITIVE = Primitive("diface_opaque")
+_failures: collections.deque[Exception] = collections.deque(maxlen=8)
+"""The latest errors in callbacks, of which XLA passes on only the text."""
 
 
 def apply(operation: Opaque, arrays: Arrays) -> Any:
@@ -46,7 +50,39 @@ def _staged(*arrays: Any, operation: Opaque) -> Any:
         return jnp.asarray(operation.compute(*arrays), result.dtype).reshape(result.shape)
     if not result.size:
         return jnp.zeros(result.shape, result.dtype)
-    return host_call(operation.evaluate, jax.ShapeDtypeStruct(result.shape, result.dtype), *arrays)
+    spec = jax.ShapeDtypeStruct(result.shape, result.dtype)
+    return host_call(functools.partial(_in_callback, operation), spec, *arrays)
+
+
+def _in_callback(operation: Opaque, *arrays: np.ndarray) -> np.ndarray:
+    try:
+        return operation.evaluate(*arrays)
+    except Exception as error:
+        _failures.append(error)
+        raise
+
+
+def reporting_failures(execute: Executable, jaxpr: Any, guarded: bool) -> Executable:
+    """Let an error in a callback reach the caller as itself.
+
+    A ``guarded`` program may have failed on a branch that f no longer takes, so it lapses instead.
+    """
+    if not any(equation.primitive is _PRIMITIVE for equation in equations(jaxpr)):
+        return execute
+
+    def reporting(*arrays: Any) -> Sequence[Any] | None:
+        try:
+            return jax.block_until_ready(execute(*arrays))
+        except (RuntimeError, ValueError) as error:
+            text = str(error)
+            causes = [c for c in tuple(_failures) if type(c).__name__ in text and str(c) in text]
+            if not causes:
+                raise
+        if guarded:
+            return None
+        raise causes[-1]
+
+    return reporting
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], operation: Opaque) -> tuple[Any, Any]:

@@ -13,13 +13,13 @@ from diface._core.registry import BackendLike
 from diface._errors import NoRuleError, ShapeError, UnsupportedTypeError
 from diface._rules.closure import Closure
 from diface._rules.layout import Layout, as_leaf, join, plain_spec, split, times, width
-from diface._rules.live import apply, in_library, is_live, isolated, known_value, namespace, owner, resolve
+from diface._rules.live import apply, in_library, is_live, isolated, known_value, namespace, owner
 from diface._rules.matrices import real_matrix
 from diface._rules.operation import MAX_MATRIX, Operation, each
 from diface._rules.trial import needs_64_bits, try_out
-from diface._values.leaves import spec_of
 from diface._values.flatten import Role
-from diface.protocol import Array, Arrays, adapter, explain, is_complex, to_numpy, user_line
+from diface._values.leaves import spec_of
+from diface.protocol import Array, Arrays, adapter, is_complex, to_numpy, user_line
 
 
 class Rules(NamedTuple):

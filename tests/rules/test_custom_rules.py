@@ -12,9 +12,9 @@ import scipy.integrate
 import scipy.optimize
 import scipy.sparse
 import scipy.special
-from support import EXACT, EXECUTORS, assert_close, check_rule
 
 import diface as di
+from support import EXACT, EXECUTORS, assert_close, check_rule
 
 X = np.array([0.3, -0.7, 1.1])
 A = np.array([[1.0, 2.0, -1.0], [0.5, 0.0, 3.0]])

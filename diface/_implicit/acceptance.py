@@ -1,0 +1,137 @@
+"""Deciding whether a point is a solution that has a derivative, whatever the solver claims.
+
+The tests do not depend on how the equations are scaled. They look at the Newton step, which estimates the
+error in x, and at whether the Jacobian still describes the residual beyond that error.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from diface._implicit.equations import AtParameters
+from diface._implicit.factors import Factors
+from diface.protocol import Array
+
+FARTHER = 2.71828
+"""The ratio of two probes. It is no simple fraction, so that rounding cannot mimic a straight line."""
+MARGIN = 4
+"""A probe is at least this many Newton steps long. At a multiple root, the residual bends within that."""
+_MAX_REFINEMENTS = 50
+
+
+def accept(at: AtParameters, x: np.ndarray, start: np.ndarray, must_be_close: bool) -> np.ndarray:
+    """Return x, refined to full precision, or raise `ConvergenceError`.
+
+    Without ``must_be_close``, x only has to be where Newton's method converges.
+    """
+    equations, tol = at.equations, at.equations.problem.tol
+    residual = at.residual(x) if np.isfinite(x).all() else np.full(x.shape, np.nan)
+    if not np.isfinite(residual).all():
+        cause = "did not converge: the residual is not finite at the last point."
+        raise equations.failure(cause, "Start from another x0, where f is defined.", x, residual)
+    factors = at.factors(x)
+    step = factors.solve(residual)
+
+    def is_solved() -> bool:
+        rounding = 100 * at.eps * (abs(factors.matrix) @ abs(x)) if factors.is_finite else 0.0
+        return bool(is_close(x, residual, step, tol, at.eps) or (abs(residual) <= rounding).all())
+
+    if not must_be_close or is_solved():
+        for _ in range(_MAX_REFINEMENTS):
+            scale = abs(x) + at.eps**0.75 * size(x) + at.eps * size(start)
+            if not (abs(step) > min(1e3 * at.eps, 1e-6) * scale).any():
+                break
+            following = _residual_or_nan(at, x - step)
+            left = factors.solve(following)
+            # Rounding in the large unknowns must not hide progress in the small ones.
+            if not (size(left) < size(step) / 2 or size(left / scale) < size(step / scale) / 3):
+                break
+            x, residual = x - step, following
+            factors = at.factors(x)
+            step = factors.solve(residual)
+    if not is_solved():
+        raise equations.failure(
+            f"did not converge: the residual is still {size(residual):.3g} at the last point.",
+            "There may be no solution. Try another x0 or method=, or allow more with tol=.",
+            x,
+            residual,
+        )
+    matrix = "Hessian" if at.is_minimum else "Jacobian"
+    if not _is_regular(at, x, residual, step, factors):
+        raise equations.failure(
+            f"stopped where the {matrix} is singular, so the solution has no derivative.",
+            "Remove redundant equations or unknowns, or move the parameters off this point.",
+            x,
+            residual,
+        )
+    if at.is_minimum and not factors.is_positive_definite():
+        raise equations.failure(
+            "stopped at a saddle point or a maximum: the Hessian is not positive definite.",
+            "Start from another x0.",
+            x,
+            residual,
+        )
+    # A step within rounding changes no derivative, but it is all of the answer to a complex step.
+    if (abs(step) <= at.eps**0.75 * size(x)).all():
+        x = x - step
+    x = x.astype(equations.unknowns.dtype)
+    equations.keep(x, at.parameters, factors)
+    return x
+
+
+def size(vector: Array) -> Any:
+    return abs(vector).max()
+
+
+def is_close(x: Array, residual: Array, step: Array, tol: float | None, eps: float) -> Any:
+    near = (abs(step) <= (eps ** (1 / 3) if tol is None else max(tol, 10 * eps)) * (1 + abs(x))).all()
+    return near if tol is None else near | (size(residual) <= tol)
+
+
+def probe_start(count: int) -> np.ndarray:
+    """Solving for this gives a direction in which the Jacobian is nearly at its weakest."""
+    return np.random.default_rng(0).uniform(0.5, 1.5, count)
+
+
+def is_straight(probe: Array, near: Array, far: Array) -> Any:
+    """Whether the residual changes in proportion to a probe. ``near`` and ``far`` are its changes over the
+    probe and over `FARTHER` times that, with the Jacobian divided out."""
+    far = far / FARTHER
+    predicted = (size(near - probe) < size(probe) / 10) & (size(far - probe) < size(probe) / 10)
+    # At a kink, the Jacobian is that of only one side.
+    return predicted | (size(far - near) < size(near) / 1000)
+
+
+def _is_regular(
+    at: AtParameters, x: np.ndarray, residual: np.ndarray, step: np.ndarray, factors: Factors
+) -> bool:
+    weakest = factors.solve(probe_start(x.size))
+    if not (np.isfinite(weakest).all() and np.isfinite(step).all()):
+        return False
+
+    def change(probe: np.ndarray) -> np.ndarray:
+        return factors.solve(_residual_or_nan(at, x + probe) - residual)
+
+    probes = _probes(x, weakest, size(step), at.eps)
+    return any(is_straight(probe, change(probe), change(FARTHER * probe)) for probe in probes)
+
+
+def _probes(x: np.ndarray, direction: np.ndarray, error: float, eps: float) -> Iterator[np.ndarray]:
+    """Too long a probe meets the curvature of f, and too short a one its rounding. Any between will do."""
+    leading = np.argmax(abs(direction))
+    unit = direction / direction[leading] * np.copysign(1.0, x[leading])
+    shares = [eps**power for power in (0.25, 0.4, 0.125, 0.55, 0.7, 0.0)]
+    lengths = [share * scale for scale in (1 + abs(x[leading]), abs(x[leading])) for share in shares]
+    for sign in (1, -1):
+        for length in (*lengths, 10 * error, 1000 * error):
+            if length > MARGIN * error:
+                yield sign * length * unit
+
+
+def _residual_or_nan(at: AtParameters, x: np.ndarray) -> np.ndarray:
+    """These points are not the user's choice, so f is free to refuse them."""
+    try:
+        return at.residual(x)
+    except (ArithmeticError, AssertionError, RuntimeError, ValueError):
+        return np.full(x.shape, np.nan)

@@ -1,0 +1,219 @@
+"""A solution as an opaque operation, whose derivative is the implicit function theorem."""
+
+import contextlib
+import functools
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from diface._core.registry import load
+from diface._errors import OptionError, ShapeError, UnsupportedTypeError
+from diface._implicit.acceptance import accept
+from diface._implicit.equations import AtParameters, Equations, Problem
+from diface._implicit.search import check_method, search
+from diface._rules.closure import Closure
+from diface._rules.layout import Layout, as_leaf, join
+from diface._rules.live import apply, cast, in_library, is_live
+from diface._rules.operation import Operation, Products
+from diface._rules.trial import needs_64_bits, try_out
+from diface._values.flatten import Role
+from diface._values.leaves import Spec, convert
+from diface._values.structure import describe, present
+from diface.protocol import Array, Arrays, is_complex, is_tracer, to_numpy
+
+
+def solve(problem: Problem, f: Callable[..., Any], x0: Any, args: tuple[Any, ...], solver: Any) -> Any:
+    _check(problem, f, solver)
+    given, guesses, passive = Layout.of(x0, Role.VARIABLE, "x0")
+    if not guesses:
+        raise UnsupportedTypeError(f"x0 is {describe(given.structure)}, which holds no numbers to solve for.")
+    if not given.size:
+        return x0
+    closure = Closure((f, args, solver, passive))
+    closure.freeze()
+    equations, parameters = Equations(problem, given, closure), closure.operands
+    with np.errstate(all="ignore"):
+        equations.library, _ = try_out(equations.value, [join(guesses, given.dtype), *parameters], "f")
+    unknowns = equations.unknowns = _unknowns(given, equations.output, problem.kind)
+    typed = [cast(in_library(guess, "numpy"), spec.dtype) for guess, spec in zip(guesses, unknowns.specs)]
+    operands = [join(typed, unknowns.dtype), *parameters]
+    solution = Solution(equations, needs_64_bits(operands), len(operands))
+    if any(map(is_live, operands)):
+        leaves = list(map(as_leaf, unknowns.split(apply(solution, operands)), unknowns.specs))
+    else:
+        found = unknowns.split(solution.evaluate(*map(to_numpy, operands)))
+        leaves = [convert(leaf, _kind_of(spec, equations.output)) for leaf, spec in zip(found, given.specs)]
+    return present(given.structure, iter(leaves), iter(passive), False)
+
+
+def _check(problem: Problem, f: Any, solver: Any) -> None:
+    for name, function in (("f", f), ("solver", len if solver is None else solver)):
+        if not callable(function):
+            raise UnsupportedTypeError(f"{name} must be callable, not a {type(function).__name__}.")
+    if problem.tol is not None and not (isinstance(problem.tol, numbers.Real) and problem.tol > 0):
+        raise OptionError(f"tol must be a positive number or None, not {problem.tol!r}.")
+    if problem.backend != "auto":
+        load(problem.backend)
+    check_method(problem)
+
+
+def _unknowns(given: Layout, output: Layout, kind: str) -> Layout:
+    """x is as precise as what f returns, and complex if that is. A Python number has no say in precision."""
+    turns_complex = any(map(is_complex, output.specs)) and not any(map(is_complex, given.specs))
+    specs = []
+    for spec in given.specs:
+        dtype = output.dtype if spec.kind == "python" else np.result_type(spec.dtype, output.dtype)
+        if turns_complex or is_complex(spec):
+            dtype = np.result_type(dtype, np.complex64)
+        # At a solver's trial points, Python's own numbers would raise where NumPy's give NaN.
+        specs.append(spec._replace(dtype=dtype, kind="scalar" if spec.kind == "python" else spec.kind))
+    unknowns = Layout(given.structure, specs)
+    if kind == "root" and unknowns.size != output.size:
+        raise ShapeError(
+            f"root needs as many equations as unknowns, but f returns {output.size} real numbers and x0 holds "
+            f"{unknowns.size}. For least squares, use argmin."
+        )
+    return unknowns
+
+
+def _kind_of(guess: Spec, output: Layout) -> Spec:
+    """A Python number beside device arrays gives way to them."""
+    on_device = [spec for spec in output.specs if spec.kind in ("jax", "torch")]
+    return on_device[0]._replace(device=None) if guess.kind == "python" and on_device else guess
+
+
+class _OnEquations(Operation):
+    """The operands are a vector of unknowns, then the parameters."""
+
+    reads_result = True
+
+    def __init__(self, equations: Equations, wide: bool, arity: int) -> None:
+        super().__init__()
+        self.equations, self.wide, self.arity = equations, wide, arity
+        self.name, self.library = f"diface.{equations.problem.kind}", equations.library
+        self.size, self.dtype = equations.unknowns.size, equations.unknowns.dtype
+
+    @property
+    def fits_device(self) -> bool:
+        from diface._implicit.on_device import MAX_UNKNOWNS
+
+        return self.size <= MAX_UNKNOWNS
+
+    @contextlib.contextmanager
+    def on_host(self, parameters: Sequence[Array]) -> Iterator[AtParameters]:
+        equations, plain = self.equations, list(map(to_numpy, parameters))
+        own = [in_library(p, "torch") for p in plain] if self.library == "torch" else plain
+        with equations.opened(own) as (g, _, passive), np.errstate(all="ignore"):
+            yield AtParameters(equations, plain, functools.partial(equations.flat, g, passive))
+
+
+class Solution(_OnEquations):
+    def __init__(self, equations: Equations, wide: bool, arity: int) -> None:
+        super().__init__(equations, wide, arity)
+        self._sensitivity = Products(equations.residual, equations.inner)
+        self._inverse = _Inverse(equations, wide, arity + 1, self._sensitivity)
+        self._latest: tuple[Arrays, np.ndarray] | None = None
+
+    def is_jax_code(self, operands: Sequence[Array]) -> bool:
+        return self.equations.problem.has_solver and super().is_jax_code(operands)
+
+    def evaluate(self, *arrays: np.ndarray) -> np.ndarray:
+        # A backend may record f and then run it, with other rounding. That must not cost a second solve.
+        latest, start = self._latest, arrays[0]
+        if latest is not None and all(map(_agree_but_for_rounding, latest[0], arrays)):
+            if all(map(np.array_equal, latest[0], arrays)):
+                return latest[1].copy()
+            start = start if self.equations.problem.has_solver else latest[1]
+        x = super().evaluate(start, *arrays[1:])
+        self._latest = [np.array(array) for array in arrays], x.copy()
+        return x
+
+    def compute(self, *arrays: Array) -> Array:
+        equations, (start, *parameters) = self.equations, arrays
+        if not equations.problem.has_solver:
+            with self.on_host(parameters) as at:
+                return search(at, to_numpy(start).astype(float))
+        with equations.opened(parameters) as (g, solver, passive):
+            answer = solver(g, equations.unknowns.value(start, passive, vectors=True))
+        x = equations.read(answer, "What the solver returns", start)
+        verdict = _Verdict(equations, self.wide, self.arity)
+        if not is_tracer(start):
+            return verdict.compute(x, *parameters)
+        from diface._implicit.on_device import accept_on_device
+
+        x = in_library(x, "jax")
+        on_host = functools.partial(apply, verdict, [x, *parameters])
+        return accept_on_device(equations, x, parameters, on_host) if self.fits_device else on_host()
+
+    def varying(self, perturbed: Sequence[int]) -> tuple[int, ...]:
+        return tuple(i for i in perturbed if i)
+
+    def push(self, positions: tuple[int, ...], operands: Arrays, result: Array, seeds: Array) -> Array:
+        point = [result, *operands[1:]]
+        return -apply(self._inverse, [*point, self._sensitivity(positions, point, seeds, pull=False)])
+
+    def pull(self, positions: tuple[int, ...], operands: Arrays, result: Array, seeds: Array) -> Array:
+        point = [result, *operands[1:]]
+        return -self._sensitivity(
+            positions, point, apply(self._inverse.transposed(), [*point, seeds]), pull=True
+        )
+
+
+def _agree_but_for_rounding(a: np.ndarray, b: np.ndarray) -> bool:
+    return np.allclose(a, b, rtol=100 * np.finfo(a.dtype).eps if a.dtype.kind == "f" else 0, atol=0)
+
+
+class _Verdict(_OnEquations):
+    """The answer of a user's solver, checked and refined on the host."""
+
+    def is_jax_code(self, operands: Sequence[Array]) -> bool:
+        return False
+
+    def compute(self, *arrays: Array) -> Array:
+        x = to_numpy(arrays[0]).astype(float)
+        with self.on_host(arrays[1:]) as at:
+            return accept(at, x, x, must_be_close=True)
+
+
+class _Inverse(_OnEquations):
+    """The inverse of the Jacobian at a point, applied to each row of a last operand."""
+
+    linear = True
+
+    def __init__(
+        self, equations: Equations, wide: bool, arity: int, products: Products, of: "_Inverse | None" = None
+    ) -> None:
+        super().__init__(equations, wide, arity)
+        self._adjoint = adjoint = of is not None
+        self._transposed = of or _Inverse(equations, wide, arity, products, self)
+        self._change = Products(lambda *a: products((0,), list(a[:-1]), a[-1], pull=adjoint), equations.inner)
+
+    def transposed(self) -> "_Inverse":
+        return self._transposed
+
+    def is_jax_code(self, operands: Sequence[Array]) -> bool:
+        return self.library == "jax" and self.fits_device and super().is_jax_code(operands)
+
+    def compute(self, *arrays: Array) -> Array:
+        x, *parameters, rows = arrays
+        if is_tracer(x):
+            from diface._implicit.on_device import solve_rows
+
+            return solve_rows(self.equations, x, parameters, rows, self._adjoint)
+        factors = self.equations.factors(to_numpy(x), list(map(to_numpy, parameters)))
+        return factors.solve(to_numpy(rows).T, self._adjoint).T
+
+    def varying(self, perturbed: Sequence[int]) -> tuple[int, ...]:
+        return tuple(i for i in perturbed if i < self.arity - 1)
+
+    def push(self, positions: tuple[int, ...], operands: Arrays, result: Array, seeds: Array) -> Array:
+        point = operands[:-1]
+        changes = self._change(positions, [*point, result], seeds, pull=False)
+        return -apply(self, [*point, changes.reshape((-1, self.size))]).reshape(changes.shape)
+
+    def pull(self, positions: tuple[int, ...], operands: Arrays, result: Array, seeds: Array) -> Array:
+        point = operands[:-1]
+        weights = apply(self._transposed, [*point, seeds.reshape((-1, self.size))]).reshape(seeds.shape)
+        return -self._change(positions, [*point, result], weights, pull=True)
