@@ -10,11 +10,13 @@ import numpy as np
 from diface._core.operator import Operator
 from diface._errors import DifaceError, OptionError, ShapeError, UnsupportedTypeError
 from diface._values.containers import SEQUENCES
-from diface._values.flatten import Flattener, Role
+from diface._values.flatten import AUX, DATA, OUTPUT, VARIABLE, Flattener
+from diface._values.seeds import match_seed
 from diface._values.structure import Branch, Leaf, Same, Structure, active_leaves, describe, present
 from diface.protocol import Arrays, Value, adapter, is_complex
 
 ArgNums: TypeAlias = int | tuple[int, ...]
+_NUMBERS = frozenset([float, complex, int, bool])
 
 
 @dataclass(frozen=True)
@@ -33,29 +35,24 @@ class Call:
     def __init__(self, request: Request, args: tuple[Any, ...]) -> None:
         if not callable(request.f):
             raise UnsupportedTypeError(f"f must be callable, not a {type(request.f).__name__}.")
-        self.request = request
-        self.positions = _positions(request.argnums, len(args))
-        flattener = Flattener()
-        self.structures = tuple(
-            [
-                flattener.add(arg, Role.VARIABLE if i in self.positions else Role.DATA, f"args[{i}]")
-                for i, arg in enumerate(args)
-            ]
-        )
-        self.objects = flattener.objects
-        self.n_active = len(flattener.active)
-        self.arrays: Arrays = flattener.active + flattener.passive
-        if isinstance(request.argnums, tuple | list):
-            self.x: Structure = Branch(
-                SEQUENCES, Same(tuple), tuple(self.structures[i] for i in self.positions)
-            )
-            self.arrays[: self.n_active] = self._reorder(
-                flattener.active, sorted(self.positions), self.positions
-            )
+        self.request, argnums = request, request.argnums
+        single = type(argnums) is int and 0 <= argnums < len(args)
+        self.positions = positions = [argnums] if single else _positions(argnums, len(args))  # type: ignore[list-item]
+        flattener, structures = Flattener(), []
+        for i, arg in enumerate(args):
+            structures.append(flattener.add(arg, VARIABLE if i in positions else DATA, i))
+        self.structures = tuple(structures)
+        self.objects, active = flattener.objects, flattener.active
+        self.n_active = len(active)
+        if single or not isinstance(argnums, tuple | list):
+            self.x: Structure = structures[positions[0]]
         else:
-            self.x = self.structures[self.positions[0]]
+            self.x = Branch(SEQUENCES, Same(tuple), tuple(structures[i] for i in positions))
+            active = self._reorder(active, sorted(positions), positions)
+        self.arrays: Arrays = active + flattener.passive
         self.x_leaves = active_leaves(self.x)
-        self._check()
+        if not (single and active) or request.operator.scalar_x:
+            self._check()
 
     def _reorder(self, active: Arrays, source: list[int], target: list[int]) -> Arrays:
         remaining = iter(active)
@@ -135,11 +132,13 @@ class FlatFunction:
                 f"With has_aux=True, f must return a pair (y, aux), not {type(result).__name__}."
             )
         flattener = Flattener()
-        y = flattener.add(result[0] if request.has_aux else result, Role.OUTPUT, "f(...)")
-        aux = flattener.add(result[1], Role.AUX, "aux") if request.has_aux else None
+        y = flattener.add(result[0] if request.has_aux else result, OUTPUT, "f(...)")
+        aux = flattener.add(result[1], AUX, "aux") if request.has_aux else None
         if not hasattr(self, "output"):
             _check_output(request, y, len(flattener.active))
             self.output = Output(y, aux, len(flattener.active), len(flattener.passive))
+        elif flattener.has_sparse:
+            flattener.active = _on_first_pattern(self.output.y, result[0] if request.has_aux else result)
         return _as_arrays(flattener.active), _as_arrays(flattener.passive)
 
     def _evaluate(self, arrays: Arrays) -> Any:
@@ -156,8 +155,18 @@ class FlatFunction:
         return result
 
 
+def _on_first_pattern(y: Structure, result: Any) -> Arrays:
+    """SciPy drops the zeros from a sum or a product, so that f's pattern may change with its numbers."""
+    try:
+        return match_seed(y, result, "f(...)")
+    except ShapeError as error:
+        raise ShapeError(
+            f"f returns sparse matrices whose pattern changes near x: {error} Or use an exact backend."
+        ) from None
+
+
 def _as_arrays(leaves: Arrays) -> Arrays:
-    return [np.asarray(leaf) if type(leaf) in (float, complex, int, bool) else leaf for leaf in leaves]
+    return [np.asarray(leaf) if type(leaf) in _NUMBERS else leaf for leaf in leaves]
 
 
 def _check_output(request: Request, y: Structure, n_active: int) -> None:

@@ -1,6 +1,6 @@
 """A backend's flat results, put back into the user's types."""
 
-import itertools
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,8 +8,12 @@ import numpy as np
 
 from diface._core.call import Call, Output
 from diface._values.leaves import Spec, convert, spec_of
-from diface._values.structure import Leaf, build_derivative, rebuild, walk
-from diface.protocol import Array
+from diface._values.jax_sparse import has_traced_indices, with_indices
+from diface._values.structure import Leaf, Structure, build_derivative, rebuild, walk
+from diface.protocol import Array, Arrays
+
+_NUMPY = Spec("scalar", (), None)
+"""NumPy arrays, and NumPy scalars in place of 0-d ones."""
 
 
 class Results:
@@ -19,6 +23,7 @@ class Results:
         self._request, self._x, self._output, self._fresh = call.request, call.x, output, fresh
         self._n_x = call.n_active
         self._like = _prevailing(call)
+        self._traced_indices = bool(output.n_passive) and any(map(has_traced_indices, _nodes(output.y)))
 
     def n_leaves(self, layout: str) -> int:
         return self._output.n_active ** layout.count("y") * self._n_x ** layout.count("x")
@@ -26,28 +31,38 @@ class Results:
     def wanted(self, with_value: bool) -> list[int]:
         """The positions of the flat results that one variant of the operator needs."""
         output = self._output
-        sizes = [self.n_leaves(layout) for layout in self._request.operator.results]
+        sizes = list(map(self.n_leaves, self._request.operator.results))
         total = output.n_passive + output.n_active + sum(sizes)
         if with_value:
             return list(range(total))
-        carried = range(output.n_passive if self._request.has_aux else 0)
+        carried = range(output.n_passive if self._request.has_aux or self._traced_indices else 0)
         return [*carried, *range(total - sizes[-1], total)]
 
     def assemble(self, arrays: Sequence[Array], with_value: bool) -> Any:
         """What the operator returns, from the results that `wanted` names."""
         output, layouts, remaining = self._output, self._request.operator.results, iter(arrays)
-        if not with_value and output.aux is None:
+        if not with_value and output.aux is None and not self._traced_indices:
             return self.derivative(layouts[-1], remaining)
-        passive = iter([self._carried(leaf, next(remaining)) for leaf in self._passive_leaves()])
-        if not with_value and output.aux is not None:
-            in_y = sum(not leaf.active for leaf in _leaves(output.y))
-            aux = rebuild(output.aux, iter(()), itertools.islice(passive, in_y, None))
-            return self.derivative(layouts[-1], remaining), aux
-        ys = [convert(next(remaining), self._like, self._fresh) for _ in range(output.n_active)]
-        value = rebuild(output.y, iter(ys), passive)
-        if output.aux is not None:
-            value = (value, rebuild(output.aux, iter(()), passive))
-        return value, *(self.derivative(layout, remaining) for layout in layouts)
+        leaves = self._passive_leaves() if output.n_passive else []
+        carried = [self._carried(leaf, next(remaining)) for leaf in leaves]
+        reader, passive = self._for_indices(carried) if self._traced_indices else self, iter(carried)
+        if with_value:
+            ys = [convert(next(remaining), self._like, self._fresh) for _ in range(output.n_active)]
+            value = rebuild(output.y, iter(ys), passive)
+            if output.aux is not None:
+                value = (value, rebuild(output.aux, iter(()), passive))
+            return value, *[reader.derivative(layout, remaining) for layout in layouts]
+        derivative = reader.derivative(layouts[-1], remaining)
+        if output.aux is None:
+            return derivative
+        in_y = sum(not leaf.active for leaf in _leaves(output.y))
+        return derivative, rebuild(output.aux, iter(()), iter(carried[in_y:]))
+
+    def _for_indices(self, carried: Arrays) -> "Results":
+        """A reader for which y's sparse arrays have the indices that f gave them in this call."""
+        reader = copy.copy(self)
+        reader._output = self._output._replace(y=with_indices(self._output.y, iter(carried)))
+        return reader
 
     def assembler(self, with_value: bool) -> Callable[[Sequence[Array]], Any]:
         """`assemble` for one variant, cut short where the results are plain NumPy arrays."""
@@ -68,13 +83,15 @@ class Results:
 
     def derivative(self, layout: str, arrays: Iterator[Array]) -> Any:
         """Nest the structures that ``layout`` names around the next arrays."""
+        return self._nested(layout, arrays, ())
 
+    def _nested(self, layout: str, arrays: Iterator[Array], lead: tuple[int, ...]) -> Any:
         def part(leaf: Leaf) -> Any:
             if len(layout) > 1:
-                return self.derivative(layout[1:], arrays)
+                return self._nested(layout[1:], arrays, lead + leaf.spec.shape)
             return convert(next(arrays), leaf.spec if layout == "x" else self._like, self._fresh)
 
-        return build_derivative(self._x if layout[0] == "x" else self._output.y, part)
+        return build_derivative(self._x if layout[0] == "x" else self._output.y, part, lead)
 
     def _passive_leaves(self) -> list[Leaf]:
         output = self._output
@@ -85,15 +102,22 @@ class Results:
         return convert(array, leaf.spec if leaf.spec.kind == "python" else self._like, self._fresh)
 
 
-def _leaves(structure: Any) -> list[Leaf]:
-    return [node for _, node in walk(structure) if isinstance(node, Leaf)]
+def _nodes(structure: Structure) -> list[Structure]:
+    return [node for _, node in walk(structure)]
+
+
+def _leaves(structure: Structure) -> list[Leaf]:
+    return [node for node in _nodes(structure) if isinstance(node, Leaf)]
 
 
 def _prevailing(call: Call) -> Spec:
     """The kind of f's value: that of the variables, unless they are plain numbers beside device arrays."""
+    first = call.x_leaves[0].spec
+    if call.n_active == 1 and first.kind == "numpy":
+        return _NUMPY
     specs = [leaf.spec for leaf in call.x_leaves]
     if all(spec.kind == "python" for spec in specs):
         others = [spec for spec in map(spec_of, call.arrays) if spec.kind in ("jax", "torch")]
         return others[0] if others else specs[0]
     on_device = [spec for spec in specs if spec.kind in ("jax", "torch")]
-    return on_device[0] if on_device else specs[0]._replace(kind="scalar")
+    return on_device[0] if on_device else _NUMPY

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import sys
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,20 +22,40 @@ class Container:
         raise NotImplementedError
 
     def join(self, meta: Any, children: list[Any]) -> Any:
-        """Rebuild the container, for a value or for its derivative."""
+        """Rebuild the container around other children."""
         raise NotImplementedError
 
     def present(self, meta: Any, children: list[Any]) -> Any:
         """Rebuild the container as f should see it."""
         return self.join(meta, children)
 
+    def join_derivative(self, meta: Any, children: list[Any], lead: tuple[int, ...]) -> Any:
+        """Rebuild it around derivatives. In a Jacobian these have the axes ``lead`` before their own, if
+        the container is x's, and if it is y's they have x's axes after their own, or are x's container."""
+        return self.join(meta, children)
+
     def children_like(self, meta: Any, obj: Any) -> Sequence[Any] | None:
         """Return the children of a tangent ``obj`` in the order of ``meta``, or None if it does not fit."""
         return self.split(obj)[0] if container_of(obj) is self else None
 
+    def exceeds(self, meta: Any, obj: Any) -> bool:
+        """Whether ``obj`` holds numbers for which `children_like` has no place."""
+        return False
+
     def label(self, meta: Any, position: int) -> str:
         """How a path names one child."""
         return f"[{position}]"
+
+    def describe(self, meta: Any) -> str | None:
+        """What to call it in a message, where the labels of its children would not tell."""
+        return None
+
+    # A structure equals its pickled copy.
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
 
 
 class _Sequences(Container):
@@ -42,6 +63,8 @@ class _Sequences(Container):
         return obj, type(obj)
 
     def join(self, meta: Any, children: list[Any]) -> Any:
+        if meta is list:
+            return children
         if issubclass(meta, tuple):
             return tuple.__new__(meta, children)
         sequence = meta.__new__(meta)
@@ -58,6 +81,8 @@ class _Dicts(Container):
 
     def join(self, meta: Any, children: list[Any]) -> Any:
         kind, keys, factory = meta
+        if kind is dict:
+            return dict(zip(keys, children))
         mapping = kind.__new__(kind)
         if isinstance(mapping, collections.defaultdict):
             mapping.default_factory = factory
@@ -85,7 +110,7 @@ class _Dataclasses(Container):
 
     def join(self, meta: Any, children: list[Any]) -> Any:
         kind, names, fixed = meta
-        obj = object.__new__(kind)
+        obj = kind() if kind is types.SimpleNamespace else object.__new__(kind)
         for name, value in (*zip(names, children), *fixed):
             object.__setattr__(obj, name, value)
         return obj
@@ -98,9 +123,6 @@ class _Dataclasses(Container):
 
 
 class _Pytrees(Container):
-    def __init__(self, only_arrays_count: bool) -> None:
-        self.only_arrays_count = only_arrays_count
-
     def split(self, obj: Any) -> tuple[Sequence[Any], Any]:
         visits = iter([False])
         return sys.modules["jax"].tree_util.tree_flatten(obj, is_leaf=lambda _: next(visits, True))
@@ -108,19 +130,53 @@ class _Pytrees(Container):
     def join(self, meta: Any, children: list[Any]) -> Any:
         return meta.unflatten(children)
 
+    def children_like(self, meta: Any, obj: Any) -> Sequence[Any] | None:
+        if container_of(obj) is not self:
+            return None
+        parts, treedef = self.split(obj)
+        if treedef == meta:
+            return parts
+        try:
+            places = treedef.flatten_up_to(meta.unflatten(range(meta.num_leaves)))
+        except (TypeError, ValueError):
+            return None
+        # None may stand for a whole subtree.
+        given = [(place, part) for place, part in zip(places, parts) if part is not None]
+        if not all(type(place) is int for place, _ in given):
+            return None
+        return list(map(dict(given).get, range(meta.num_leaves)))
+
     def label(self, meta: Any, position: int) -> str:
         tree_util = sys.modules["jax"].tree_util
         paths = tree_util.tree_leaves_with_path(meta.unflatten(range(meta.num_leaves)))
         return tree_util.keystr(paths[position][0])
 
 
-@dataclasses.dataclass(frozen=True)
-class _Registered(Container):
-    flatten: Callable[[Any], tuple[Sequence[Any], Any]]
-    unflatten: Callable[[Any, Any], Any]
+class _Modules(_Pytrees):
+    """An Equinox module with the modules, tuples and lists in it, which JAX takes apart in one go."""
+
+    only_arrays_count = True
 
     def split(self, obj: Any) -> tuple[Sequence[Any], Any]:
-        match self.flatten(obj):
+        module, seen = sys.modules["equinox"].Module, set()
+
+        def is_leaf(node: Any) -> bool:
+            kind = type(node)
+            if kind is list:  # Only a list can close a cycle, which the caller then finds.
+                known = id(node) in seen
+                seen.add(id(node))
+                return known
+            return kind is not tuple and (module not in kind.__mro__ or kind in _registered)
+
+        return sys.modules["jax"].tree_util.tree_flatten(obj, is_leaf=is_leaf)
+
+
+class _Registered(Container):
+    def __init__(self, kind: type) -> None:
+        self.kind = kind
+
+    def split(self, obj: Any) -> tuple[Sequence[Any], Any]:
+        match _registered[self.kind][0](obj):
             case (children, static):
                 return list(children), static
         raise UnsupportedTypeError(
@@ -128,12 +184,18 @@ class _Registered(Container):
         )
 
     def join(self, meta: Any, children: list[Any]) -> Any:
-        return self.unflatten(meta, children)
+        return _registered[self.kind][1](meta, children)
 
 
 SEQUENCES, _DICTS, _DATACLASSES = _Sequences(), _Dicts(), _Dataclasses()
-_PYTREES, _MODULES = _Pytrees(only_arrays_count=False), _Pytrees(only_arrays_count=True)
-_by_type: dict[type, Container] = {tuple: SEQUENCES, list: SEQUENCES, dict: _DICTS}
+_PYTREES, _MODULES = _Pytrees(), _Modules()
+BY_TYPE: dict[type, Container] = {
+    tuple: SEQUENCES,
+    list: SEQUENCES,
+    dict: _DICTS,
+    types.SimpleNamespace: _DATACLASSES,
+}
+_registered: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {}
 
 
 def register_type(
@@ -154,7 +216,8 @@ def register_type(
     """
     if not isinstance(cls, type) or not callable(flatten) or not callable(unflatten):
         raise UnsupportedTypeError("register_type takes a class, a flatten and an unflatten function.")
-    _by_type[cls] = _Registered(flatten, unflatten)
+    _registered[cls] = flatten, unflatten
+    BY_TYPE[cls] = _Registered(cls)
 
 
 def attributes(obj: Any) -> dict[str, Any]:
@@ -187,9 +250,9 @@ def _is_pytree(kind: type) -> bool:
 def container_of(obj: Any) -> Container | None:
     """Return the kind of container that ``obj`` is, or None."""
     kind = type(obj)
-    if known := _by_type.get(kind):
+    if known := BY_TYPE.get(kind):
         return known
-    if (equinox := sys.modules.get("equinox")) and isinstance(obj, equinox.Module):
+    if (equinox := sys.modules.get("equinox")) and equinox.Module in kind.__mro__:
         return _MODULES
     if dataclasses.is_dataclass(kind):
         if not _is_pytree(kind):

@@ -1,20 +1,22 @@
 """Taking a value apart into arrays and a structure."""
 
 import enum
-import functools
-import inspect
 import numbers
+import types
 from typing import Any
 
 import numpy as np
 
 from diface._errors import UnsupportedTypeError
-from diface._values.containers import SEQUENCES, Container, attributes, container_of
-from diface._values.leaves import Spec, as_float64, spec_of
+from diface._values import sparse
+from diface._values.containers import BY_TYPE, SEQUENCES, Container, container_of
+from diface._values.jax_sparse import JAX_SPARSE, JAX_SPARSE_RESULTS, is_jax_sparse
+from diface._values.leaves import JAX_ARRAY_TYPES, Spec, as_float64, class_of, is_live, spec_of
+from diface._values.records import RECORDS, is_structured
 from diface._values.structure import Branch, Leaf, Same, Static, Structure
-from diface.protocol import Arrays, Traced, is_inexact, is_tracer, library_of
-
-_INERT = (type(None), str, bytes, bool, int, type, enum.Enum, np.dtype)
+from diface._values.tables import TABLES, is_table
+from diface._values.unknown import holds, is_float, is_float_array, unsupported
+from diface.protocol import Arrays, Traced, is_inexact, library_of
 
 
 class Role(enum.Enum):
@@ -24,8 +26,18 @@ class Role(enum.Enum):
     AUX = "the second thing that f returns with has_aux: as OUTPUT, but all leaves are passive"
 
 
+# Every call of an operator comes through here, where an enum's attributes and NamedTuple.__new__ are slow.
+VARIABLE, DATA, OUTPUT, AUX = Role
+_new = tuple.__new__
+_NONE = Static(Same(None))
+_NEVER_CONTAINERS = frozenset([str, bytes, types.FunctionType, types.BuiltinFunctionType])
+
+
 class Flattener:
     """Collects the arrays of one or more values in ``active`` and ``passive``."""
+
+    has_sparse = False
+    """Whether an output was sparse, so that its pattern may differ from one call of f to the next."""
 
     def __init__(self) -> None:
         self.active: Arrays = []
@@ -34,10 +46,26 @@ class Flattener:
         """Static leaves and container classes, whose insides a preparation has to watch."""
         self._open: list[tuple[Any, Container, Any, list[Structure]]] = []
 
-    def add(self, value: Any, role: Role, name: str) -> Structure:
-        self._role, self._name = role, name
-        if role is Role.VARIABLE or role is Role.OUTPUT:
-            if role is Role.VARIABLE and _is_vector(value):
+    def add(self, value: Any, role: Role, name: str | int, convert: bool = True) -> Structure:
+        """``name`` starts the paths in messages, and may be an argument's position.
+
+        With ``convert``, an integer or a flat sequence of numbers that varies becomes float64.
+        """
+        varies = role is VARIABLE or role is OUTPUT
+        if type(value) is np.ndarray and (dtype := value.dtype).kind == "f" and dtype.isnative:
+            (self.active if varies else self.passive).append(value)
+            return _new(Leaf, (_new(Spec, ("numpy", value.shape, dtype, None)), varies, None))
+        if (
+            isinstance(value, Traced)
+            and role is OUTPUT
+            and class_of(value) is type(value)
+            and is_inexact(value)
+        ):
+            self.active.append(value)
+            return _new(Leaf, (_new(Spec, ("traced", value.shape, value.dtype, None)), True, None))
+        self._role, self._name, self._varies = role, name, varies
+        if varies and convert:
+            if role is VARIABLE and _is_vector(value):
                 vector = np.array(value, complex if any(map(np.iscomplexobj, value)) else float)
                 self.active.append(vector)
                 return Leaf(spec_of(vector), True, tuple if type(value) is tuple else list)
@@ -46,33 +74,52 @@ class Flattener:
 
     def _visit(self, value: Any, only_arrays: bool) -> Structure:
         kind = type(value)
+        if kind in JAX_ARRAY_TYPES:
+            return self._leaf(value)
+        if value is None:
+            return _NONE
         if kind is float or kind is complex:
             return Static(Same(value)) if only_arrays else self._leaf(value)
         if kind is int or kind is bool:
-            return self._leaf(value) if self._role in (Role.OUTPUT, Role.AUX) else Static(Same(value))
-        if kind is np.ndarray and value.dtype.kind in "fciub":
-            return self._leaf(value)
-        if container := container_of(value):
-            return self._branch(value, container, only_arrays or container.only_arrays_count)
-        if _is_numeric_array(value):
-            return self._leaf(np.asarray(value) if kind is np.memmap else value)
-        if self._role in (Role.VARIABLE, Role.OUTPUT) and _holds_numbers(value, set()):
-            raise UnsupportedTypeError(self._unsupported(value))
+            is_result = (self._role is OUTPUT and not only_arrays) or self._role is AUX
+            return self._leaf(value) if is_result else Static(Same(value))
+        if kind not in _NEVER_CONTAINERS:
+            container = BY_TYPE.get(kind)
+            if container is None and _is_numeric_array(value):
+                return self._leaf(_native(value) if isinstance(value, np.ndarray) else value)
+            if container := container or self._container_of(value):
+                return self._branch(value, container, only_arrays or container.only_arrays_count)
+            counts = is_live if not self._varies else is_float_array if only_arrays else is_float
+            if self._role is not DATA and holds(value, counts):
+                raise UnsupportedTypeError(unsupported(value, self._path()))
         self.objects.append(value)
         return Static(Same(value))
 
+    def _container_of(self, value: Any) -> Container | None:
+        if is_jax_sparse(value) and self._varies:
+            return JAX_SPARSE if self._role is VARIABLE else JAX_SPARSE_RESULTS
+        if sparse.is_scipy_sparse(value) and type(value).__module__.startswith("scipy."):
+            if self._role is OUTPUT or self._role is AUX:
+                self.has_sparse = True
+                return sparse.SCIPY_RESULTS
+            return None if self._role is DATA and sparse.is_by_entry(value) else sparse.SCIPY
+        return container_of(value) or (
+            RECORDS if is_structured(value) else TABLES if is_table(value) else None
+        )
+
     def _leaf(self, array: Any) -> Leaf:
         spec = spec_of(array)
-        active = self._role in (Role.VARIABLE, Role.OUTPUT) and is_inexact(spec)
+        active = self._varies and is_inexact(spec)
         (self.active if active else self.passive).append(array)
-        return Leaf(spec, active)
+        return _new(Leaf, (spec, active, None))
 
     def _branch(self, value: Any, container: Container, only_arrays: bool) -> Branch:
-        if any(value is parent for parent, *_ in self._open):
-            raise UnsupportedTypeError(
-                f"{self._path()} contains itself. Remove the cycle, or close over the object instead of "
-                "passing it."
-            )
+        for parent in self._open:
+            if parent[0] is value:
+                raise UnsupportedTypeError(
+                    f"{self._path()} contains itself. Remove the cycle, or close over the object instead of "
+                    "passing it."
+                )
         items, meta = container.split(value)
         if type(value) not in (tuple, list, dict):
             self.objects += (type(value), meta)
@@ -81,23 +128,11 @@ class Flattener:
         for item in items:
             children.append(self._visit(item, only_arrays))
         self._open.pop()
-        return Branch(container, Same(meta), tuple(children))
+        return _new(Branch, (container, Same(meta), tuple(children)))
 
     def _path(self) -> str:
-        return self._name + "".join(c.label(meta, len(done)) for _, c, meta, done in self._open)
-
-    def _unsupported(self, value: Any) -> str:
-        name = type(value).__qualname__
-        cause = f"{self._path()} is a {type(value).__module__}.{name}, which diface cannot differentiate."
-        if isinstance(value, np.ndarray):
-            what = "object dtype" if value.dtype == object else "class"
-            return (
-                f"{cause}\nIts {what} has a meaning that a derivative would lose: pass a plain float array."
-            )
-        return (
-            f"{cause}\nMake it a dataclass, or call diface.register_type({name}, flatten, unflatten) with "
-            "flatten(obj) -> (leaves, static) and unflatten(static, leaves) -> obj."
-        )
+        root = self._name if isinstance(self._name, str) else f"args[{self._name}]"
+        return root + "".join(c.label(meta, len(done)) for _, c, meta, done in self._open)
 
 
 def flatten(value: Any, role: Role, name: str) -> tuple[Arrays, Arrays, Structure]:
@@ -110,55 +145,43 @@ def flatten(value: Any, role: Role, name: str) -> tuple[Arrays, Arrays, Structur
 def _is_numeric_array(value: Any) -> bool:
     library = library_of(value)
     if library != "numpy":
-        return library is not None
+        return library is not None and class_of(value) is type(value)
     plain = isinstance(value, np.generic) or type(value) in (np.ndarray, np.memmap)
-    return plain and (value.dtype.kind in "iub" or (value.dtype.names is None and is_inexact(value)))
+    dtype = value.dtype
+    return plain and (dtype.kind in "fciub" or (dtype.names is None and is_inexact(value)))
+
+
+def _native(array: np.ndarray) -> np.ndarray:
+    """A plain array in the machine's byte order, as data read from a file may not be."""
+    return np.asarray(array) if array.dtype.isnative else np.asarray(array, array.dtype.newbyteorder("="))
 
 
 def _is_vector(value: Any) -> bool:
-    def is_number(item: Any) -> bool:
-        # A NumPy scalar of another precision keeps it, so its sequence is an ordinary container.
-        return isinstance(item, float | complex | int | np.integer) and not isinstance(item, bool)
+    return type(value) in (list, tuple, range) and len(value) > 0 and all(map(_is_double, value))
 
-    return type(value) in (list, tuple, range) and len(value) > 0 and all(map(is_number, value))
+
+def _is_double(item: Any) -> bool:
+    # A NumPy scalar of another precision keeps it, so its sequence is an ordinary container.
+    return isinstance(item, float | complex | int | np.integer) and not isinstance(item, bool)
 
 
 def _promote_integers(value: Any) -> Any:
     """An integer that stands where a real number is meant, as float64."""
-    if _is_integer(value):
-        return as_float64(value)
-    if isinstance(value, tuple | list) and container_of(value) is SEQUENCES and all(map(_is_scalar, value)):
-        return SEQUENCES.join(type(value), [as_float64(v) if _is_integer(v) else v for v in value])
-    return value
+    if isinstance(value, tuple | list):
+        if container_of(value) is SEQUENCES and all(map(_is_scalar, value)):
+            return SEQUENCES.join(type(value), [as_float64(v) if _is_integer(v) else v for v in value])
+        return value
+    return as_float64(value) if _is_integer(value) else value
 
 
 def _is_integer(value: Any) -> bool:
     if type(value) is int:
         return True
-    return _is_numeric_array(value) and not is_inexact(value) and "int" in str(value.dtype)
+    dtype = getattr(value, "dtype", None)
+    if dtype is None or not (dtype.kind in "iu" if isinstance(dtype, np.dtype) else "int" in str(dtype)):
+        return False
+    return _is_numeric_array(value) or sparse.is_scipy_sparse(value) or is_table(value)
 
 
 def _is_scalar(value: Any) -> bool:
     return isinstance(value, numbers.Number) or (library_of(value) is not None and value.shape == ())
-
-
-def _holds_numbers(value: Any, seen: set[int]) -> bool:
-    """Whether leaving an unknown object alone would hide something differentiable."""
-    if isinstance(value, _INERT) or inspect.isroutine(value) or inspect.ismodule(value) or id(value) in seen:
-        return False
-    seen.add(id(value))
-    if isinstance(value, Traced) or is_tracer(value) or isinstance(value, numbers.Number):
-        return not isinstance(value, numbers.Integral)
-    if library_of(value):
-        return any(_holds_numbers(v, seen) for v in value.flat) if value.dtype == object else _counts(value)
-    if isinstance(value, functools.partial) or (callable(value) and hasattr(value, "__wrapped__")):
-        return False
-    if isinstance(value, dict):
-        return any(_holds_numbers(item, seen) for item in value.values())
-    if isinstance(value, tuple | list | set | frozenset) or type(value).__name__ in ("deque", "array"):
-        return any(_holds_numbers(item, seen) for item in value)
-    return any(_holds_numbers(item, seen) for item in attributes(value).values())
-
-
-def _counts(array: Any) -> bool:
-    return is_inexact(Spec("", (), array.dtype)) or getattr(array.dtype, "names", None) is not None

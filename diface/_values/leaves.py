@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diface.protocol import Array, Traced, is_tracer, library_of, to_numpy
+from diface._errors import NoRuleError
+from diface.protocol import Array, Traced, adapter, is_tracer, library_of, to_numpy
 
 _PYTHON_DTYPES = {kind: np.dtype(kind) for kind in (float, complex, int, bool)}
+JAX_ARRAY_TYPES: set[type] = set()
+"""The classes of concrete JAX arrays seen so far, since ``isinstance(x, jax.Array)`` is slow."""
 
 
 class Spec(NamedTuple):
@@ -35,9 +38,14 @@ def spec_of(leaf: Array) -> Spec:
         return Spec("numpy", leaf.shape, leaf.dtype)
     if kind in _PYTHON_DTYPES:
         return Spec("python", (), _PYTHON_DTYPES[kind])
+    if kind in JAX_ARRAY_TYPES:
+        return Spec("jax", leaf.shape, leaf.dtype, leaf.sharding)
     library = library_of(leaf)
     if library == "jax":
-        return Spec("jax", leaf.shape, leaf.dtype, None if is_tracer(leaf) else leaf.sharding)
+        if is_tracer(leaf):
+            return Spec("jax", leaf.shape, leaf.dtype)
+        JAX_ARRAY_TYPES.add(kind)
+        return spec_of(leaf)
     if library == "torch":
         return Spec("torch", tuple(leaf.shape), leaf.dtype, leaf.device)
     return Spec("scalar" if isinstance(leaf, np.generic) else str(library), leaf.shape, leaf.dtype)
@@ -45,7 +53,31 @@ def spec_of(leaf: Array) -> Spec:
 
 def is_live(leaf: Array) -> bool:
     """Whether ``leaf`` belongs to an enclosing differentiation or transformation."""
+    kind = type(leaf)
+    if kind is np.ndarray or kind in JAX_ARRAY_TYPES:
+        return False
     return isinstance(leaf, Traced) or is_tracer(leaf)
+
+
+def on_host(leaf: Array) -> Array:
+    """For a container that holds only NumPy arrays: the leaf as one, unless it is live."""
+    return np.array(to_numpy(leaf)) if library_of(leaf) in ("jax", "torch") and not is_live(leaf) else leaf
+
+
+def recording(constructor: Any) -> Any:
+    """The form of a library's constructor that takes a recording backend's stand-ins."""
+    adapt = adapter.get()
+    return constructor if adapt is None else adapt(constructor)
+
+
+def class_of(value: Any) -> type:
+    """The class of a value, or of what a backend's stand-in for a container stands for."""
+    return getattr(value, "stands_for", type(value)) if isinstance(value, Traced) else type(value)
+
+
+def refuse_other_libraries(leaves: list[Array], holder: str) -> None:
+    if any(is_tracer(leaf) or library_of(leaf) == "torch" for leaf in leaves):
+        raise NoRuleError(f"{holder} cannot hold values that JAX or torch traces. Pass its arrays instead.")
 
 
 def zeros(spec: Spec) -> Array:
@@ -57,7 +89,7 @@ def zeros(spec: Spec) -> Array:
 def as_float64(leaf: Array) -> Array:
     """An integer leaf as a floating-point one of the same kind."""
     library = library_of(leaf)
-    if library is None:
+    if type(leaf) is int:
         return float(leaf)
     if library == "torch":
         return leaf.double()
@@ -71,7 +103,7 @@ def convert(array: Array, like: Spec, fresh: bool = False) -> Array:
 
     ``fresh`` promises that nothing else refers to the memory of a NumPy result.
     """
-    if type(array) is not np.ndarray and is_live(array):
+    if is_live(array):
         return array
     if like.kind == "jax":
         return _to_jax(array, like)
@@ -80,7 +112,7 @@ def convert(array: Array, like: Spec, fresh: bool = False) -> Array:
             return array.to(like.device)
         return sys.modules["torch"].tensor(to_numpy(array), device=like.device)
     if not (fresh and type(array) is np.ndarray):
-        array = np.array(to_numpy(array), order="C")
+        array = np.array(array if type(array) is np.ndarray else to_numpy(array), order="C")
     if array.ndim or (like.kind == "numpy" and not like.shape):
         return array
     return array.item() if like.kind == "python" else array[()]
@@ -88,7 +120,7 @@ def convert(array: Array, like: Spec, fresh: bool = False) -> Array:
 
 def _to_jax(array: Array, like: Spec) -> Array:
     jax, place = sys.modules["jax"], like.device
-    if library_of(array) != "jax":
+    if type(array) not in JAX_ARRAY_TYPES and library_of(array) != "jax":
         array = np.array(to_numpy(array))
     elif place is None or array.sharding is place or array.sharding.device_set == place.device_set:
         return array

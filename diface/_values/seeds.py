@@ -6,13 +6,19 @@ from typing import Any
 import numpy as np
 
 from diface._errors import ShapeError, UnsupportedTypeError
+from diface._values.containers import SEQUENCES
 from diface._values.leaves import zeros
 from diface._values.structure import Branch, Leaf, Structure, active_leaves, describe
+from diface._values.tables import is_table
 from diface.protocol import Array, Arrays, is_complex, library_of
 
 
 def match_seed(structure: Structure, seed: Any, name: str, xp: Any = np) -> Arrays:
     """Return one array for each active leaf of ``structure``. None stands for zero."""
+    return _match(structure, seed, name, xp, name == "cotangent")
+
+
+def _match(structure: Structure, seed: Any, name: str, xp: Any, is_cotangent: bool) -> Arrays:
     if seed is None:
         return [zeros(leaf.spec) for leaf in active_leaves(structure)]
     if isinstance(structure, Leaf):
@@ -21,17 +27,23 @@ def match_seed(structure: Structure, seed: Any, name: str, xp: Any = np) -> Arra
         return []
     container, meta = structure.container, structure.meta.value
     parts = container.children_like(meta, seed)
-    if parts is None and library_of(seed) and seed.shape and isinstance(meta, type):
+    if parts is None and library_of(seed) and seed.shape and container is SEQUENCES:
         parts = list(seed)
     if parts is None or len(parts) != len(structure.children):
         raise ShapeError(
             f"{name} is a {type(seed).__name__} that does not fit its value, {describe(structure)}. "
             "Give it the same structure."
         )
+    # A cotangent's other entries meet only zeros, but a tangent's would be lost.
+    if not is_cotangent and container.exceeds(meta, seed):
+        raise ShapeError(
+            f"{name} has entries outside the pattern of its value, {describe(structure)}. Store explicit "
+            "zeros in that matrix wherever it may vary."
+        )
     arrays = []
     for position, (child, part) in enumerate(zip(structure.children, parts)):
         try:
-            arrays += match_seed(child, part, "", xp)
+            arrays += _match(child, part, "", xp, is_cotangent)
         except (ShapeError, UnsupportedTypeError) as error:
             # Labels are slow to make, so the path is built only on the way out.
             raise type(error)(f"{name}{container.label(meta, position)}{error}") from None
@@ -55,7 +67,9 @@ def _match_leaf(leaf: Leaf, seed: Any, name: str, xp: Any) -> Array:
 
 
 def _as_array(seed: Any, name: str, xp: Any) -> Array:
-    if library_of(seed) and not isinstance(seed, np.ma.MaskedArray):
+    if is_table(seed):
+        return seed.to_numpy()
+    if library_of(seed) and not hasattr(seed, "mask") and not getattr(seed.dtype, "names", None):
         return seed
     if isinstance(seed, numbers.Number):
         return np.asarray(seed)

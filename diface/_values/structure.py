@@ -1,6 +1,7 @@
 """A value's structure: what is left when its arrays are taken out, and enough to put others back."""
 
 import itertools
+import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,7 +11,7 @@ from diface._values.containers import Container
 from diface._values.leaves import Spec, as_given
 from diface.protocol import Array, Arrays, is_tracer, library_of
 
-_BY_VALUE = (type(None), bool, int, str, bytes, range)
+_BY_VALUE = frozenset([type(None), bool, int, str, bytes, range, type, types.FunctionType])
 
 
 class Same:
@@ -20,7 +21,8 @@ class Same:
 
     def __init__(self, value: Any) -> None:
         self.value = value
-        self._key = (type(value), _key(value))
+        kind = type(value)
+        self._key = (kind, value if kind in _BY_VALUE else _key(value))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Same) and self._key == other._key
@@ -39,7 +41,7 @@ def _key(value: Any) -> Any:
     if kind is float:
         return value.hex()
     if kind is tuple or kind is list:
-        return tuple((type(item), _key(item)) for item in value)
+        return tuple([(type(item), _key(item)) for item in value])
     if kind is dict:
         return _key(list(value.items()))
     if kind is np.ndarray and value.dtype != object:
@@ -85,9 +87,15 @@ def walk(structure: Structure, path: str | None = None) -> Iterator[tuple[str, S
 
 
 def active_leaves(structure: Structure) -> list[Leaf]:
-    if isinstance(structure, Branch):
-        return [leaf for child in structure.children for leaf in active_leaves(child)]
-    return [structure] if isinstance(structure, Leaf) and structure.active else []
+    if type(structure) is not Branch:
+        return [structure] if type(structure) is Leaf and structure.active else []
+    found = []
+    for child in structure.children:
+        if type(child) is Branch:
+            found += active_leaves(child)
+        elif type(child) is Leaf and child.active:
+            found.append(child)
+    return found
 
 
 def rebuild(structure: Structure, active: Iterator[Array], passive: Iterator[Array]) -> Any:
@@ -105,7 +113,7 @@ def present(structure: Structure, active: Iterator[Array], passive: Iterator[Arr
     if isinstance(structure, Leaf):
         array = next(active if structure.active else passive)
         if structure.sequence and not vectors:
-            return structure.sequence(_numbers(array))
+            return structure.sequence(numbers_of(array))
         return as_given(array, structure.spec)
     if isinstance(structure, Static):
         return structure.content.value
@@ -113,20 +121,23 @@ def present(structure: Structure, active: Iterator[Array], passive: Iterator[Arr
     return structure.container.present(structure.meta.value, children)
 
 
-def build_derivative(structure: Structure, part: Callable[[Leaf], Any]) -> Any:
-    """A derivative in the type of its value: ``part(leaf)`` for each active leaf, None for the others."""
+def build_derivative(structure: Structure, part: Callable[[Leaf], Any], lead: tuple[int, ...] = ()) -> Any:
+    """A derivative in the type of its value: ``part(leaf)`` for each active leaf, None for the others.
+
+    ``lead`` is the shape that the parts have in front of their leaves' own.
+    """
     if isinstance(structure, Branch):
-        children = [build_derivative(child, part) for child in structure.children]
-        return structure.container.join(structure.meta.value, children)
+        children = [build_derivative(child, part, lead) for child in structure.children]
+        return structure.container.join_derivative(structure.meta.value, children, lead)
     if isinstance(structure, Static) or not structure.active:
         return None
     block = part(structure)
     if structure.sequence and getattr(block, "ndim", None) == 1:
-        return structure.sequence(_numbers(block))
+        return structure.sequence(numbers_of(block))
     return block
 
 
-def _numbers(vector: Array) -> Arrays:
+def numbers_of(vector: Array) -> Arrays:
     if library_of(vector) == "numpy" and not is_tracer(vector):
         return vector.tolist()
     return [vector[i] for i in range(vector.shape[0])]
@@ -136,7 +147,8 @@ def difference(before: Structure, now: Structure, path: str) -> str:
     """Say where two unequal structures first differ."""
     for (where, old), (_, new) in itertools.zip_longest(walk(before, path), walk(now, path)):
         if _own_part(old) != _own_part(new):
-            return f"{where} was {describe(old)}, and is now {describe(new)}"
+            was, is_now = describe(old), describe(new)
+            return f"{where} was {was}, and is now {'another such' if was == is_now else is_now}"
     return f"{path} is unchanged"
 
 
@@ -149,5 +161,7 @@ def describe(node: Structure) -> str:
         return f"{node.content.value!r:.80}"
     if isinstance(node, Leaf):
         return f"a {node.sequence.__name__} of {node.spec.shape[0]}" if node.sequence else str(node.spec)
+    if text := node.container.describe(node.meta.value):
+        return text
     labels = [node.container.label(node.meta.value, i) for i in range(len(node.children))]
     return f"a container with entries {', '.join(labels):.200}" if labels else "an empty container"

@@ -5,6 +5,8 @@ plain one is filled with a marked NaN meanwhile, so that a read which was not re
 """
 
 import contextlib
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,19 @@ from numpy.lib.stride_tricks import as_strided
 from diface_tape.graph import Unavailable, force
 from diface_tape.primitives.indexing import take
 from diface_tape.record.memory import View
+from diface_tape.record.records import RecordedRecords
 from diface_tape.record.scope import Scope, current_scope, no_rule
-from diface_tape.record.values import POISON, RecordedArray, owner_of, resolve, wrap_array
-from diface_tape.record.views import sliced, with_shape
+from diface_tape.record.values import (
+    POISON,
+    RecordedArray,
+    is_recorded,
+    owner_of,
+    plain,
+    refuse_special_arrays,
+    resolve,
+    wrap_array,
+)
+from diface_tape.record.views import as_array, sliced, with_shape
 
 
 class Adopted:
@@ -31,13 +43,19 @@ class Adopted:
         self._views: dict[int, tuple[np.ndarray, RecordedArray]] = {}
         self.host[...] = POISON
 
-    def stand_in(self, view: np.ndarray) -> RecordedArray:
+    def stand_in(self, view: np.ndarray) -> Any:
         if id(view) not in self._views:
             self._views[id(view)] = view, self._locate(view)
         return self._views[id(view)][1]
 
-    def _locate(self, view: np.ndarray) -> RecordedArray:
-        host = self.host
+    def _locate(self, view: Any) -> Any:
+        host, view, kind = self.host, np.asarray(view), type(view)
+        if view.dtype.names is not None:
+            return RecordedRecords(
+                kind, view.dtype, view.shape, {n: self._locate(view[n]) for n in view.dtype.names}
+            )
+        if kind not in (np.ndarray, np.memmap):
+            refuse_special_arrays(view.view(kind))
         if view.dtype != host.dtype:
             raise _cannot_adopt()
         start = (view.__array_interface__["data"][0] - host.__array_interface__["data"][0]) // host.itemsize
@@ -57,11 +75,78 @@ class Adopted:
 
     def release(self) -> bool:
         """Leave in the plain array what f would have. Return whether nothing else wrote to it meanwhile."""
-        untouched = bool(np.isnan(self.host).all())
-        self.host[...] = self.before
-        with contextlib.suppress(Unavailable):
-            self.host[...] = force(self.array.read())
-        return untouched
+        return _restore(self.host, self.before, self.array)
+
+
+class AdoptedRecords:
+    """A structured array. A recorded array stands in for each of its floating-point fields."""
+
+    def __init__(self, owner: np.ndarray) -> None:
+        self.owner = owner
+        host = np.asarray(owner)
+        if not host.flags.c_contiguous:
+            raise _cannot_adopt()
+        self._hosts = list(_float_fields(host))
+        self._before = [field.copy() for field in self._hosts]
+        self._arrays = [wrap_array(np.asarray(a, a.dtype.newbyteorder("="))) for a in self._before]
+        self._views: dict[int, tuple[Any, Any]] = {}
+        for field in self._hosts:
+            field[...] = POISON
+
+    def stand_in(self, view: Any) -> Any:
+        if id(view) not in self._views:
+            self._views[id(view)] = view, self._locate(view)
+        return self._views[id(view)][1]
+
+    def _locate(self, view: Any) -> Any:
+        array = np.asarray(view)
+        if array.dtype.names is not None:
+            fields = {name: self._locate(array[name]) for name in array.dtype.names}
+            return RecordedRecords(type(view), view.dtype, view.shape, fields)
+        if array.dtype.kind not in "fc" or not array.size:
+            return view
+        for field, recorded in zip(self._hosts, self._arrays):
+            if array.__array_interface__ == field.__array_interface__:
+                return RecordedArray(recorded.memory)
+            positions = self._positions_in(field, array)
+            if positions is not None:
+                step = functools.partial(take, positions=positions)
+                return RecordedArray(
+                    View(recorded.memory, step, None, array.shape, np.empty(array.shape, bool))
+                )
+        raise _cannot_adopt()
+
+    def _positions_in(self, field: np.ndarray, view: np.ndarray) -> np.ndarray | None:
+        """Where in a field each entry of a view lies, or None unless all of them do."""
+        in_record = _addresses(field[(*[0] * self.owner.ndim, ...)])
+        record, offset = np.divmod(_addresses(view) - in_record.flat[0], self.owner.itemsize)
+        known = in_record.reshape(-1) - in_record.flat[0]
+        slots = np.searchsorted(known, offset).clip(max=known.size - 1)
+        fits = view.dtype == field.dtype and (record >= 0).all() and (known[slots] == offset).all()
+        return np.asarray(record * known.size + slots) if fits else None
+
+    def release(self) -> bool:
+        return all([_restore(*parts) for parts in zip(self._hosts, self._before, self._arrays)])
+
+
+def _float_fields(array: np.ndarray) -> Iterator[np.ndarray]:
+    for name in array.dtype.names or ():
+        yield from _float_fields(array[name])
+    if array.dtype.kind in "fc" and array.size:
+        yield array
+
+
+def _addresses(array: np.ndarray) -> Any:
+    steps = [index * stride for index, stride in zip(np.indices(array.shape, sparse=True), array.strides)]
+    return np.asarray(sum(steps, array.__array_interface__["data"][0]))
+
+
+def _restore(host: np.ndarray, before: np.ndarray, array: RecordedArray) -> bool:
+    untouched = bool(np.isnan(host).all())
+    host[...] = before
+    with contextlib.suppress(Unavailable):
+        host[...] = force(array.read())
+    return untouched
 
 
 def _cannot_adopt() -> Exception:
@@ -71,18 +156,33 @@ def _cannot_adopt() -> Exception:
     )
 
 
-def adopt(array: Any) -> RecordedArray:
-    """The stand-in to write to, for a plain or recorded floating-point array."""
+def adopt(array: Any) -> Any:
+    """The stand-in to write to, for a plain or recorded array that is floating-point or structured."""
     array, scope = resolve(array), current_scope()
-    if isinstance(array, RecordedArray):
+    if isinstance(array, RecordedArray | RecordedRecords):
         return array
-    if not array.flags.writeable:
+    if not np.asarray(array).flags.writeable:
         raise ValueError("assignment destination is read-only")
-    if scope is None or type(array) not in (np.ndarray, np.memmap):
-        raise _cannot_adopt()
+    if isinstance(array, np.ndarray) and type(array) not in (np.ndarray, np.memmap, np.recarray):
+        refuse_special_arrays(array)
     owner = owner_of(array)
-    scope.adopted[id(owner)] = Adopted(owner)
+    if scope is None or not isinstance(owner, np.ndarray):
+        raise _cannot_adopt()
+    scope.adopted[id(owner)] = (Adopted if owner.dtype.names is None else AdoptedRecords)(owner)
     return resolve(array)
+
+
+def assign(target: Any, key: Any, value: Any) -> None:
+    """``target[key] = value`` for an array or a record, plain or recorded."""
+    target = resolve(target)
+    if isinstance(target, np.ndarray | np.void) and target.dtype != object and is_recorded((value, key)):
+        if target.dtype.kind in "iub":
+            key, value = plain(key), plain(as_array(value).astype(target.dtype))
+        elif target.dtype.kind in "fcV":
+            target = adopt(target)
+        else:
+            key, value = plain(key), plain(value, f"an array of dtype {target.dtype}")
+    target[key] = value
 
 
 def release_all(scope: Scope) -> None:

@@ -4,21 +4,25 @@ Their methods, operators and NumPy's protocols are attached in `diface_tape.surf
 """
 
 import math
+import types
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from diface import UnsupportedTypeError
-from diface.protocol import Traced, explain, is_frozen, is_tracer, library_of, to_numpy
+from diface.protocol import Traced, adapter, explain, is_frozen, is_tracer, library_of, to_numpy
 from diface_tape.graph import Node, Shape, Term
 from diface_tape.primitives.indexing import stack
 from diface_tape.primitives.layout import cast
+from diface_tape.record.composite import SPECIAL
 from diface_tape.record.memory import Buffer, Memory
 from diface_tape.record.scope import current_scope, no_rule, pin, scope_of
 
 PYTHON_NUMBERS = (float, int, bool, complex)
 POISON = np.array(0x7FFD_1FAC_E000_0000, np.uint64).view(np.float64)[()]
 """A NaN that fills a plain array while a recorded one stands in for it. Its payload survives float32."""
+_NEVER_RECORDED = frozenset([*PYTHON_NUMBERS, np.float64, np.int64, str, type(None), type, slice])
+_SHOW_MEMORY = (np.ndarray, np.void)
 
 
 class Recorded(Traced):
@@ -102,7 +106,7 @@ def term(value: Any) -> Term:
         return value.memory.read()
     if kind is np.ndarray:
         return _array_term(value)
-    if kind in PYTHON_NUMBERS or isinstance(value, np.generic):
+    if kind in PYTHON_NUMBERS or (isinstance(value, np.generic) and not isinstance(value, np.void)):
         return _unpoisoned(np.asarray(value)[()] if kind in PYTHON_NUMBERS else value)
     if isinstance(value, Recorded):
         return value.read()
@@ -114,7 +118,11 @@ def term(value: Any) -> Term:
         return stack([cast(part, dtype) for part in parts])
     if is_tracer(value):
         return _tracer_term(value)
-    _refuse_special_arrays(value)
+    if (special := SPECIAL[kind]) and is_recorded(value):
+        return special.of(value).read()
+    if (adapt := adapter.get()) and _wraps_recorded(value):
+        return term(adapt(kind.__array__)(value))
+    refuse_special_arrays(value)
     return _array_term(to_numpy(value))
 
 
@@ -155,7 +163,7 @@ def _unpoisoned(constant: Any) -> Any:
     return constant
 
 
-def _refuse_special_arrays(value: Any) -> None:
+def refuse_special_arrays(value: Any) -> None:
     if library_of(value) == "torch":
         raise no_rule("f mixes NumPy values with torch tensors.", "Pass tensors, and use backend='torch'.")
     special = isinstance(value, np.ndarray) and not isinstance(value, np.memmap | np.recarray)
@@ -190,28 +198,28 @@ def _tracer_term(tracer: Any) -> Term:
     return scope.tracers[id(tracer)][1]
 
 
-def owner_of(array: np.ndarray) -> np.ndarray:
+def owner_of(array: Any) -> Any:
     """The array whose memory this one shows."""
-    while isinstance(array.base, np.ndarray):
+    while isinstance(array.base, _SHOW_MEMORY):
         array = array.base
     return array
 
 
 def resolve(value: Any) -> Any:
     """The stand-in for a plain array into which f has written recorded values. Anything else, as it is."""
-    if isinstance(value, np.ndarray):
-        scope = current_scope()
-        if scope is not None and scope.adopted:
-            adopted = scope.adopted.get(id(value if value.base is None else owner_of(value)))
-            if adopted is not None:
-                return adopted.stand_in(value)
-    return value
+    scope = current_scope()
+    if scope is None or not scope.adopted:
+        return value
+    adopted = scope.adopted.get(id(owner_of(value) if isinstance(value, _SHOW_MEMORY) else value))
+    return value if adopted is None else adopted.stand_in(value)
 
 
 def is_recorded(value: Any) -> bool:
     """Whether a value is recorded, or is a list, tuple or object array that holds one."""
     if isinstance(value, Recorded):
         return True
+    if type(value) in _NEVER_RECORDED:
+        return False
     if isinstance(value, list | tuple):
         for item in value:
             if type(item) not in PYTHON_NUMBERS and is_recorded(item):
@@ -219,7 +227,26 @@ def is_recorded(value: Any) -> bool:
         return False
     if isinstance(value, np.ndarray):
         return is_recorded(value.tolist()) if value.dtype == object else resolve(value) is not value
-    return is_tracer(value) and current_scope() is not None
+    if special := SPECIAL[type(value)]:
+        return special.holds_recorded(value) or resolve(value) is not value
+    if isinstance(value, np.void):
+        return resolve(value) is not value
+    return current_scope() is not None if is_tracer(value) else _wraps_recorded(value)
+
+
+def _wraps_recorded(value: Any) -> bool:
+    """Whether an object that shows itself to NumPy as an array, such as a ``poly1d``, holds recorded values."""
+    if type(getattr(type(value), "__array__", None)) is not types.FunctionType or library_of(value):
+        return False
+    parts = getattr(value, "__dict__", {}).values()
+    return any(isinstance(part, Recorded | np.ndarray | list | tuple) and is_recorded(part) for part in parts)
+
+
+def composite(value: Any) -> Any:
+    """The stand-in for a recorded value that is more than an array of numbers, or None."""
+    value = resolve(value)
+    special = SPECIAL[type(value)]
+    return None if special is None else special.of(value)
 
 
 def is_active(value: Any) -> bool:
@@ -228,6 +255,8 @@ def is_active(value: Any) -> bool:
         return any(map(is_active, value))
     if not is_recorded(value):
         return False
+    if (whole := composite(value)) is not None:
+        return any(map(is_active, whole.parts()))
     node = term(value)
     return type(node) is Node and node.active and scope_of(node) is not None
 
@@ -243,6 +272,8 @@ def plain(value: Any, use: str = "compiled code") -> Any:
             f"A value that is being differentiated escapes into {use}, where diface cannot follow it.",
             'Wrap the function with diface.differentiate_with(fn, "finite_diff"), or give it a diface.custom_rule.',
         )
+    if (whole := composite(value)) is not None:
+        return whole.around([plain(part, use) for part in whole.parts()])
     return unwrapped(value, pin(term(value)))
 
 

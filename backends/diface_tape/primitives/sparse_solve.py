@@ -1,0 +1,89 @@
+"""The solution of a sparse linear system, whose pattern is fixed and whose numbers are an operand."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from diface_tape.graph import Primitive, Shape, Term
+from diface_tape.primitives import elementwise as ew
+from diface_tape.primitives.indexing import gather, scatter_add
+from diface_tape.primitives.layout import Flags, permute, reshape
+
+
+def sparse_product(
+    values: Term, rows: np.ndarray, columns: np.ndarray, length: int, x: Term, multiply: Any = ew.multiply
+) -> Term:
+    """The matrix with these entries, and ``length`` rows, times a vector or a matrix."""
+    factors = reshape(values, values.shape + (1,) * (len(x.shape) - 1))
+    return scatter_add(multiply(factors, gather(x, columns)), rows, 0, length)
+
+
+class System:
+    """A square pattern. It keeps its latest factors, so that all seeds and orders share one factorisation."""
+
+    def __init__(self, rows: np.ndarray, columns: np.ndarray, size: int, factors: Any = None) -> None:
+        """Given SciPy's ``factors``, the matrix is a constant and needs no entries."""
+        self.rows, self.columns, self.size = rows, columns, size
+        self._latest = (None, None) if factors is None else (b"", factors)
+
+    def entries(self, transposed: bool) -> tuple[np.ndarray, np.ndarray]:
+        return (self.columns, self.rows) if transposed else (self.rows, self.columns)
+
+    def factors(self, values: np.ndarray) -> Any:
+        """SciPy's factors, or None for a singular matrix."""
+        from scipy.sparse import csc_array
+        from scipy.sparse.linalg import splu
+
+        key, (known, factors) = values.tobytes(), self._latest
+        if key != known:
+            try:
+                factors = splu(csc_array((values, (self.rows, self.columns)), shape=(self.size, self.size)))
+            except RuntimeError:
+                factors = None
+            self._latest = key, factors
+        return factors
+
+    def solve(self, values: np.ndarray, b: np.ndarray, transposed: bool) -> np.ndarray:
+        factors = self.factors(values)
+        if factors is None or not b.size:
+            return np.full(b.shape, np.nan, b.dtype)
+        return np.ascontiguousarray(factors.solve(np.asfortranarray(b), "T" if transposed else "N"))
+
+
+class SparseSolve(Primitive):
+    """``inv(A) @ b`` for a matrix b of the dtype of A's entries. With ``transposed``, A.T in place of A."""
+
+    def evaluate(self, values: Any, b: Any, system: System, transposed: bool) -> Any:
+        return system.solve(values, b, transposed)
+
+    def infer(self, values: Term, b: Term, system: System, transposed: bool) -> tuple[Shape, Any]:
+        return b.shape, b.dtype
+
+    def jvp(
+        self,
+        tangents: Sequence[Term | None],
+        x: Term,
+        values: Term,
+        b: Term,
+        system: System,
+        transposed: bool,
+    ) -> Term:
+        d_values, change = tangents
+        if d_values is not None:
+            moved = sparse_product(d_values, *system.entries(transposed), system.size, x, ew.scale)
+            change = -moved if change is None else change - moved
+        return self(values, change, system=system, transposed=transposed)
+
+    def transpose(
+        self, ct: Term, linear: Flags, values: Term, b: Term, system: System, transposed: bool
+    ) -> list[Term | None]:
+        return [None, self(values, ct, system=system, transposed=not transposed)]
+
+    def batch(self, batched: Flags, values: Term, b: Term, **params: Any) -> Term:
+        count, size, width = b.shape
+        x = self(values, reshape(permute(b, (1, 0, 2)), (size, count * width)), **params)
+        return permute(reshape(x, (size, count, width)), (1, 0, 2))
+
+
+SPARSE_SOLVE = SparseSolve("sparse_solve")

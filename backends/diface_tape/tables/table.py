@@ -1,0 +1,328 @@
+"""A table's columns and labels, and everything that only selects, aligns or replaces them."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diface_tape.graph import Term, Unavailable, force
+from diface_tape.record.composite import Composite
+from diface_tape.record.scope import current_scope
+from diface_tape.record.values import POISON, Recorded, is_recorded, plain, resolve, term
+from diface_tape.record.views import as_array
+
+PANDAS = (pd.Series, pd.DataFrame)
+_INDEXERS = ("loc", "iloc", "at", "iat")
+
+
+def is_table(value: Any) -> bool:
+    return isinstance(value, (Table, *PANDAS))
+
+
+def _is_numeric(column: Any) -> bool:
+    return isinstance(column, Recorded | np.ndarray)
+
+
+def numbers_in(column: Any) -> Any:
+    return column if _is_numeric(column) else column.to_numpy(float, na_value=np.nan)
+
+
+def _column_of(series: pd.Series) -> Any:
+    """An array for numbers. Anything else stays a Series, to keep its dtype."""
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fciub":
+        return series.to_numpy()
+    if series.dtype == object and is_recorded(series.tolist()):
+        return as_array(series.tolist())
+    return series.reset_index(drop=True)
+
+
+def plain_table(columns: list[Any], index: pd.Index, names: pd.Index | None, name: Any) -> Any:
+    if names is None:
+        return pd.Series(columns[0], name=name, copy=True).set_axis(index).rename(name)
+    return (
+        pd.DataFrame(dict(enumerate(columns)), pd.RangeIndex(len(index)))
+        .set_axis(index)
+        .set_axis(names, axis=1)
+    )
+
+
+class Table(Composite):
+    """A Series, whose ``_names`` are None, or a DataFrame. A column is never changed, only replaced."""
+
+    __slots__ = ("_columns", "_labels", "_name", "_names", "_rows")
+    __pandas_priority__ = 5000
+    way_out = "Take .to_numpy() first, and write that step with NumPy."
+    attrs: dict[Any, Any] = {}  # noqa: RUF012
+
+    def __init__(self, columns: list[Any], index: pd.Index, names: pd.Index | None, name: Any = None) -> None:
+        self._columns, self._rows, self._names, self._name = columns, index, names, name
+        self._labels: Any = None
+
+    @classmethod
+    def of(cls, value: Any) -> Any:
+        value = resolve(value)
+        if isinstance(value, Table):
+            return value
+        if value.ndim == 1:
+            return cls([_column_of(value)], value.index, None, value.name)
+        return cls([_column_of(column) for _, column in value.items()], value.index, value.columns)
+
+    @classmethod
+    def writable(cls, value: Any) -> Any:
+        scope = current_scope()
+        if scope is not None and isinstance(resolve(value), PANDAS):
+            scope.adopted[id(value)] = _Adopted(value, cls.of(value.copy()))
+        return cls.of(value)
+
+    @classmethod
+    def holds_recorded(cls, value: Any) -> bool:
+        if isinstance(value, pd.Series) and value.dtype == object:
+            return len(value) > 0 and isinstance(value.iloc[0], Recorded)  # As from series.apply(model).
+        return isinstance(value, Table)
+
+    @classmethod
+    def attribute(cls, value: Any, name: str) -> Any:
+        return _Indexer(cls, value, name) if name in _INDEXERS else getattr(value, name)
+
+    @classmethod
+    def set_attribute(cls, value: Any, name: str, new: Any) -> None:
+        if value.ndim == 2 and not hasattr(pd.DataFrame, name) and name in value.columns:
+            (cls.writable(value) if is_recorded((value, new)) else value)[name] = new
+        else:
+            setattr(value, name, plain(new))
+
+    def parts(self) -> list[Any]:
+        return self._columns
+
+    def around(self, parts: list[Any]) -> Any:
+        return plain_table(parts, self._rows, self._names, self._name)
+
+    def _new(self, columns: list[Any], like: Any = None) -> Any:
+        """A table with the labels of ``like``, or its own. It is pandas' own unless it holds recorded values."""
+        like = self if like is None else like
+        labels = (like.index, None, like.name) if like.ndim == 1 else (like.index, like.columns, None)
+        return type(self)(columns, *labels) if is_recorded(columns) else plain_table(columns, *labels)
+
+    def _like(self, values: Any) -> Any:
+        if values.shape != self.shape:
+            raise ValueError(f"Length of values {values.shape} does not match the table's {self.shape}")
+        return self._new([values] if self.ndim == 1 else [values[:, j] for j in range(self.shape[1])])
+
+    def _become(self, other: Any) -> None:
+        other = self.of(other)
+        Table.__init__(self, list(other._columns), other._rows, other._names, other._name)
+
+    @property
+    def stands_for(self) -> type:  # type: ignore[override]
+        return PANDAS[self.ndim - 1]
+
+    @property
+    def ndim(self) -> int:
+        return 1 if self._names is None else 2
+
+    @property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return (len(self._rows), len(self._columns))[: self.ndim]
+
+    @property
+    def dtype(self) -> Any:
+        return self._columns[0].dtype if self.ndim == 1 else np.dtype(object)
+
+    @property
+    def index(self) -> pd.Index:
+        return self._rows
+
+    @index.setter
+    def index(self, labels: Any) -> None:
+        self._rows, self._labels = self.positions().set_axis(labels).index, None
+
+    @property
+    def columns(self) -> pd.Index:
+        return self.positions().columns if self._names is None else self._names
+
+    @columns.setter
+    def columns(self, labels: Any) -> None:
+        self._names, self._labels = self.positions().set_axis(labels, axis=1).columns, None
+
+    @property
+    def name(self) -> Any:
+        return self._name if self.ndim == 1 else self["name"]
+
+    @name.setter
+    def name(self, name: Any) -> None:
+        self._name, self._labels = name, None
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __contains__(self, key: Any) -> bool:
+        return key in (self._rows if self._names is None else self._names)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._columns[0].tolist() if self._names is None else self._names)
+
+    def __bool__(self) -> bool:
+        return bool(self.positions())
+
+    def read(self) -> Term:
+        return term(self._numbers())
+
+    def _numbers(self) -> Any:
+        """Its values, which may be a column itself and so must not be written to."""
+        columns = [numbers_in(column) for column in self._columns]
+        return columns[0] if self.ndim == 1 else np.stack(columns, axis=1)
+
+    def to_numpy(self, dtype: Any = None, copy: bool = False) -> Any:
+        if not all(map(_is_numeric, self._columns)):
+            return plain(self, "an array of objects").to_numpy(dtype, copy)
+        values = self._numbers()
+        return values.astype(dtype or values.dtype)
+
+    values = property(to_numpy)
+
+    def positions(self) -> Any:
+        """The same labels around each entry's position, column after column."""
+        if self._labels is None:
+            flat = np.arange(np.prod(self.shape, dtype=int))
+            if self._names is None:
+                self._labels = pd.Series(flat, self._rows, name=self._name)
+            else:
+                self._labels = pd.DataFrame(flat.reshape(self.shape[::-1]).T, self._rows, self._names)
+        return self._labels
+
+    def picked(self, positions: Any) -> Any:
+        """What pandas made of `positions`, with the entries in their place. NaN stays a missing value."""
+        if not isinstance(positions, PANDAS):
+            column, row = divmod(int(positions), len(self))
+            return self._columns[column][row]
+        grid = positions.to_numpy(float).reshape(
+            len(positions), 1 if positions.ndim == 1 else positions.shape[1]
+        )
+        return self._new([self._entries(column) for column in grid.T], positions)
+
+    def _entries(self, positions: np.ndarray) -> Any:
+        gaps = np.isnan(positions)
+        if gaps.all():
+            return positions.copy() if positions.size else self._columns[0][:0]
+        sources, rows = np.divmod(np.where(gaps, positions[~gaps][0], positions).astype(np.intp), len(self))
+        if (sources == sources[0]).all():
+            column = self._columns[sources[0]]
+            if not _is_numeric(column):
+                return column.reindex(np.where(gaps, -1, rows)).reset_index(drop=True)
+            entries = column if np.array_equal(rows, np.arange(len(self))) else column[rows]
+        elif all(_is_numeric(self._columns[j]) for j in set(sources)):
+            entries = np.stack([self._columns[j][i] for j, i in zip(sources, rows)])
+        else:
+            return pd.Series([self._columns[j][i] for j, i in zip(sources, rows)], dtype=object)
+        return np.where(gaps, np.nan, entries) if gaps.any() else entries
+
+    def moved(self, function: Callable[[Any], Any]) -> Any:
+        """Any function that only selects or relabels entries."""
+        return self.picked(function(self.positions()))
+
+    def _key(self, key: Any) -> Any:
+        if type(key) is tuple:
+            return tuple(map(self._key, key))
+        return plain(key(self) if callable(key) else key, "an index of a table")
+
+    def __getitem__(self, key: Any) -> Any:
+        key = self._key(key)
+        if self._names is not None and isinstance(key, str | int) and key in self._names:
+            if isinstance(j := self._names.get_loc(key), int):
+                column = self._columns[j]
+                make = type(self) if is_recorded(column) else plain_table
+                return make([column], self._rows, None, key)
+        return self.moved(lambda positions: positions[key])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        key = self._key(key)
+        self.assigned(lambda positions, new: positions.__setitem__(key, new), value)
+
+    def __delitem__(self, key: Any) -> None:
+        self._become(self.moved(lambda positions: positions.drop(key, axis=self.ndim - 1)))
+
+    def assigned(self, write: Callable[[Any, Any], None], value: Any) -> None:
+        """Do ``write(table, value)`` to the positions, where the value's own are negative."""
+        if is_table(value):
+            source = self.of(value)
+            new = -1 - source.positions()
+        else:
+            array = as_array(value).copy() if is_recorded(value) else np.array(value)
+            flat = array.ravel() if array.dtype.kind in "fciub" else pd.Series(array.ravel())
+            source = type(self)([flat], pd.RangeIndex(array.size), None)
+            new = (-1.0 - np.arange(array.size)).reshape(array.shape)[()]
+        positions = self.positions().astype(float)
+        write(positions, new)
+        columns = []
+        for column in positions.to_numpy().reshape(len(positions), -1).T:
+            given = column < 0
+            old, written = (
+                table._entries(np.where(used, place, np.nan))
+                for table, used, place in ((self, ~given, column), (source, given, -1 - column))
+            )
+            columns.append(
+                written if given.all() else old if not given.any() else np.where(given, written, old)
+            )
+        self._become(self._new(columns, positions))
+
+    def items(self) -> Iterator[tuple[Any, Any]]:
+        if self._names is None:
+            return zip(self._rows, self)
+        return ((name, self.moved(lambda p, j=j: p.iloc[:, j])) for j, name in enumerate(self._names))  # type: ignore[misc]
+
+    def copy(self, deep: bool = True) -> Any:
+        return type(self)(list(self._columns), self._rows, self._names, self._name)
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.copy()
+
+    loc, iloc, at, iat = (
+        property(functools.partial(lambda n, t: _Indexer(type(t), t, n), n)) for n in _INDEXERS
+    )
+
+
+class _Indexer:
+    """``.loc`` and its like, of a stand-in or of a table that may be given recorded values."""
+
+    def __init__(self, kind: type[Table], table: Any, name: str) -> None:
+        self._kind, self._table, self._name = kind, table, name
+
+    def __call__(self, axis: Any = None) -> Any:
+        return getattr(plain(self._table), self._name)(axis)
+
+    def __getitem__(self, key: Any) -> Any:
+        table = resolve(self._table)
+        if not isinstance(table, Table):
+            return getattr(table, self._name)[plain(key)]
+        return table.moved(lambda positions: getattr(positions, self._name)[table._key(key)])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not is_recorded((self._table, value)):
+            getattr(self._table, self._name)[plain(key)] = value
+            return
+        table = self._kind.writable(self._table)
+        table.assigned(lambda p, new: getattr(p, self._name).__setitem__(table._key(key), new), value)
+
+
+class _Adopted:
+    """A table of pandas' own into which f writes recorded values. Meanwhile it holds a marked NaN."""
+
+    def __init__(self, owner: Any, table: Table) -> None:
+        self.owner, self.table, self.before = owner, table, owner.copy()
+        owner.__init__(table.around([np.full(len(owner), POISON) for _ in table.parts()]))
+
+    def stand_in(self, _: Any) -> Table:
+        return self.table
+
+    def release(self) -> bool:
+        untouched = bool(self.owner.isna().to_numpy().all())
+        try:
+            values = [np.array(force(term(c))) if isinstance(c, Recorded) else c for c in self.table.parts()]
+            self.owner.__init__(self.table.around(values))
+        except Unavailable:
+            self.owner.__init__(self.before)
+        return untouched

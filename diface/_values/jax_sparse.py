@@ -1,0 +1,114 @@
+"""JAX's BCOO and BCSR arrays, as containers of their stored numbers."""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from diface._values.containers import Container
+from diface._values.leaves import is_live
+from diface._values.sparse import Shape, each_block
+from diface._values.structure import Branch, Leaf, Same, Structure
+from diface.protocol import Array, is_tracer, library_of
+
+
+def is_jax_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("jax.experimental.sparse")
+    return sparse is not None and type(value) in (sparse.BCOO, sparse.BCSR)
+
+
+class JaxPattern:
+    """A BCOO or BCSR array less its numbers. Without ``indices``, those are passive children."""
+
+    def __init__(
+        self, kind: type, shape: Shape, data_shape: Shape, treedef: Any, indices: Sequence[Any]
+    ) -> None:
+        self.kind, self.shape, self.data_shape = kind, shape, data_shape
+        self.treedef, self.indices = treedef, tuple(indices)
+
+    def with_indices(self, indices: Sequence[Any]) -> "JaxPattern":
+        return JaxPattern(self.kind, self.shape, self.data_shape, self.treedef, indices)
+
+    def has(self, indices: Sequence[Any]) -> bool:
+        return len(indices) == len(self.indices) and all(
+            a is b or (not is_live(a) and not is_live(b) and np.array_equal(a, b))
+            for a, b in zip(self.indices, indices)
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, JaxPattern) and self.treedef == other.treedef and self.has(other.indices)
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.shape))
+
+
+class _Jax(Container):
+    def __init__(self, fixed: bool) -> None:
+        self.fixed = fixed
+
+    def split(self, obj: Any) -> tuple[Sequence[Any], JaxPattern]:
+        (data, *indices), treedef = sys.modules["jax"].tree_util.tree_flatten(obj)
+        fixed = self.fixed or not any(map(is_live, indices))
+        pattern = JaxPattern(type(obj), obj.shape, data.shape, treedef, indices if fixed else ())
+        return [data] if fixed else [data, *indices], pattern
+
+    def join(self, meta: JaxPattern, children: list[Any]) -> Any:
+        return meta.treedef.unflatten([*map(_in_jax, children), *meta.indices])
+
+    def join_derivative(self, meta: JaxPattern, children: list[Any], lead: Shape) -> Any:
+        def build(block: Array) -> Any:
+            if not lead and block.shape == meta.data_shape:
+                return self.join(meta, [block])
+            shape = (*lead, *meta.shape, *block.shape[len(lead) + len(meta.data_shape) :])
+            jax = sys.modules["jax"]
+            with jax.enable_x64(jax.config.jax_enable_x64 or not is_tracer(block)):
+                indices = [jax.numpy.broadcast_to(array, (*lead, *array.shape)) for array in meta.indices]
+                return meta.kind((block, *indices), shape=shape)
+
+        block = children[0].todense() if is_jax_sparse(children[0]) else children[0]
+        return None if block is None else each_block(block, build)
+
+    def children_like(self, meta: JaxPattern, obj: Any) -> Sequence[Any] | None:
+        if type(obj) is not meta.kind or obj.shape != meta.shape:
+            return None
+        data, *indices = sys.modules["jax"].tree_util.tree_leaves(obj)
+        if not meta.indices:
+            return [data, *indices]
+        comparable = not any(map(is_live, (*indices, *meta.indices)))
+        return None if comparable and not meta.has(indices) else [data]
+
+    def label(self, meta: JaxPattern, position: int) -> str:
+        return (".data", ".indices", ".indptr")[position]
+
+    def describe(self, meta: JaxPattern) -> str:
+        return f"a {meta.kind.__name__} of shape {meta.shape} with a pattern of {math.prod(meta.data_shape)} entries"
+
+
+JAX_SPARSE, JAX_SPARSE_RESULTS = _Jax(fixed=True), _Jax(fixed=False)
+"""Indices that f computes under a trace are known only with its results."""
+
+
+def _in_jax(array: Array) -> Array:
+    if library_of(array) != "numpy":
+        return array
+    with sys.modules["jax"].enable_x64(True):
+        return sys.modules["jax"].numpy.asarray(array)
+
+
+def has_traced_indices(node: Structure) -> bool:
+    return isinstance(node, Branch) and node.container is JAX_SPARSE_RESULTS and len(node.children) > 1
+
+
+def with_indices(y: Structure, passive: Iterator[Array]) -> Structure:
+    """The structure with its traced indices fixed, given its passive leaves."""
+    if isinstance(y, Leaf) and not y.active:
+        next(passive)
+    if not isinstance(y, Branch):
+        return y
+    if not has_traced_indices(y):
+        return y._replace(children=tuple(with_indices(child, passive) for child in y.children))
+    data = with_indices(y.children[0], passive)
+    indices = [_in_jax(next(passive)) for _ in y.children[1:]]
+    return Branch(y.container, Same(y.meta.value.with_indices(indices)), (data,))

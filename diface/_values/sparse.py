@@ -1,0 +1,197 @@
+"""SciPy's sparse arrays, as containers of their stored numbers. The pattern belongs to the structure."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from diface._errors import UnsupportedTypeError
+from diface._values.containers import Container
+from diface._values.leaves import is_live, on_host, recording
+from diface.protocol import Array, library_of
+
+Shape = tuple[int, ...]
+
+
+def is_scipy_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(value)
+
+
+def is_by_entry(matrix: Any) -> bool:
+    """Whether a SciPy format keeps its numbers one by one, and not in an array."""
+    return matrix.format in ("lil", "dok")
+
+
+class Pattern:
+    """A SciPy sparse array less its numbers. It keeps its own indices, and compares by them."""
+
+    def __init__(self, kind: type, matrix: Any) -> None:
+        self.kind, self.stored_as, self.shape, self.data_shape = (
+            kind,
+            type(matrix),
+            matrix.shape,
+            matrix.data.shape,
+        )
+        if matrix.format == "coo":
+            indices = matrix.coords
+        else:
+            indices = (matrix.offsets,) if matrix.format == "dia" else (matrix.indices, matrix.indptr)
+        self.format = matrix.format
+        self._indices = tuple((array.tobytes(), array.dtype) for array in indices)
+
+    def _key(self) -> tuple[Any, ...]:
+        return self.kind, self.shape, self.data_shape, self._indices
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pattern) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.shape, self.data_shape))
+
+    def around(self, data: Array) -> Any:
+        """A matrix whose ``data`` is this array, of any library."""
+        indices = tuple(np.frombuffer(*stored).copy() for stored in self._indices)
+        blank = np.zeros(self.data_shape, bool)
+        matrix = self.stored_as(
+            (blank, indices) if self.format == "coo" else (blank, *indices), shape=self.shape
+        )
+        matrix.data = data
+        return matrix
+
+    def places(self) -> np.ndarray:
+        """The flat position in the matrix of each stored number, or -1 where that is only padding."""
+        size = math.prod(self.data_shape)
+        labelled = self.around(np.arange(1, size + 1).reshape(self.data_shape)).tocoo()
+        places = np.full(size, -1)
+        places[labelled.data - 1] = np.ravel_multi_index(labelled.coords, self.shape)
+        return places.reshape(self.data_shape)
+
+
+class _SciPy(Container):
+    def __init__(self, sort: bool) -> None:
+        self.sort = sort
+
+    def split(self, obj: Any) -> tuple[Sequence[Any], Pattern]:
+        sparse, matrix = sys.modules["scipy.sparse"], obj
+        if is_by_entry(obj):
+            matrix = recording(sparse.csr_matrix if sparse.isspmatrix(obj) else sparse.csr_array)(obj)
+        if self.sort:
+            matrix = _sorted(matrix)
+        return [matrix.data], Pattern(type(obj), matrix)
+
+    def join(self, meta: Pattern, children: list[Any]) -> Any:
+        return self.present(meta, [on_host(children[0])])
+
+    def present(self, meta: Pattern, children: list[Any]) -> Any:
+        matrix = meta.around(children[0])
+        converts = meta.kind is not meta.stored_as and library_of(children[0]) == "numpy"
+        return meta.kind(matrix) if converts else matrix
+
+    def join_derivative(self, meta: Pattern, children: list[Any], lead: Shape) -> Any:
+        block = children[0]
+        if block is None:
+            return None
+        if library_of(block) and not lead and block.shape == meta.data_shape:
+            return self.join(meta, children)
+        return each_block(block, lambda block: _spread(meta, on_host(block), len(lead)))
+
+    def children_like(self, meta: Pattern, obj: Any) -> Sequence[Any] | None:
+        if getattr(obj, "shape", None) != meta.shape or not (is_scipy_sparse(obj) or library_of(obj)):
+            return None
+        if is_scipy_sparse(obj):
+            (data,), own = SCIPY.split(obj)
+            if own == meta:
+                return [data]
+            return [_moved(on_host(data), own.places(), meta.places(), add=self.sort)]
+        places = meta.places()
+        return [obj.reshape(-1)[places] * (places >= 0)]
+
+    def exceeds(self, meta: Pattern, obj: Any) -> bool:
+        if not is_scipy_sparse(obj):
+            return not is_live(obj) and not np.isin(np.flatnonzero(on_host(obj)), meta.places()).all()
+        (data,), own = SCIPY.split(obj)
+        if own == meta:
+            return False
+        places = own.places()
+        used = places >= 0 if is_live(data) else (places >= 0) & (on_host(data) != 0)
+        return not np.isin(places[used], meta.places()).all()
+
+    def label(self, meta: Pattern, position: int) -> str:
+        return ".data"
+
+    def describe(self, meta: Pattern) -> str:
+        return f"a {meta.kind.__name__} of shape {meta.shape} with a pattern of {math.prod(meta.data_shape)} entries"
+
+
+SCIPY, SCIPY_RESULTS = _SciPy(sort=False), _SciPy(sort=True)
+"""The order in which f's result stores its entries is an accident, and may differ between backends."""
+
+
+def _sorted(matrix: Any) -> Any:
+    if matrix.format not in ("csr", "csc", "coo") or (matrix.format != "coo" and matrix.has_sorted_indices):
+        return matrix
+    pattern = Pattern(type(matrix), matrix)
+    if matrix.format == "coo":
+        order, result = np.argsort(pattern.places(), kind="stable"), pattern.around(matrix.data)
+        result.coords = tuple(axis[order] for axis in result.coords)
+    else:
+        result = pattern.around(np.arange(matrix.nnz)).sorted_indices()
+        order = result.data
+    result.data = matrix.data[order]
+    return result
+
+
+def _moved(data: Array, source: np.ndarray, target: np.ndarray, add: bool) -> Array:
+    """Numbers that stand at the places ``source``, read at the places ``target``.
+
+    Where the target repeats a place, a cotangent counts for each (``add``), and a tangent for the first.
+    """
+    order = np.argsort(source, axis=None)
+    known = source.reshape(-1)[order]
+    start, stop = np.searchsorted(known, target, "left"), np.searchsorted(known, target, "right")
+    wanted = target >= 0
+    if not add:
+        first = np.zeros(target.size, bool)
+        first[np.unique(target, return_index=True)[1]] = True
+        wanted &= first.reshape(target.shape)
+    total = np.zeros(target.shape, data.dtype)
+    for repeat in range((stop - start)[wanted].max(initial=0)):
+        found = wanted & (start + repeat < stop)
+        total = total + data.reshape(-1)[order[np.where(found, start + repeat, 0)]] * found
+    return total
+
+
+def each_block(value: Any, function: Any) -> Any:
+    """A sparse array cannot hold x's container, so that container holds sparse arrays instead."""
+    from diface._values.flatten import Role, flatten
+    from diface._values.structure import build_derivative
+
+    if library_of(value) or is_scipy_sparse(value):
+        return function(value)
+    blocks, _, structure = flatten(value, Role.OUTPUT, "the Jacobian")
+    remaining = iter(blocks)
+    return build_derivative(structure, lambda _: function(next(remaining)))
+
+
+def _spread(pattern: Pattern, block: Any, first: int) -> Any:
+    """A block of a Jacobian, with the axes of the stored numbers replaced by the matrix's own."""
+    if is_live(block):
+        raise UnsupportedTypeError(
+            "A Jacobian with sparse axes cannot be built inside another derivative or a JAX transformation. "
+            "Use the matrix's .data in place of the matrix, or use pushforward or pullback."
+        )
+    if is_scipy_sparse(block):
+        coords, values = block.tocoo().coords, block.tocoo().data
+    else:
+        coords, values = tuple(np.indices(block.shape).reshape(block.ndim, block.size)), block.reshape(-1)
+    last = first + len(pattern.data_shape)
+    places = pattern.places()[coords[first:last]]
+    kept = places >= 0
+    coords = tuple(axis[kept] for axis in coords)
+    return sys.modules["scipy.sparse"].coo_array(
+        (values[kept], (*coords[:first], *np.unravel_index(places[kept], pattern.shape), *coords[last:])),
+        shape=(*block.shape[:first], *pattern.shape, *block.shape[last:]),
+    )

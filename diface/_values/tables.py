@@ -1,0 +1,119 @@
+"""pandas Series and DataFrames, as containers of their numeric columns."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from diface._values.containers import Container
+from diface._values.leaves import class_of, on_host, recording, refuse_other_libraries
+from diface.protocol import library_of
+
+
+def is_table(value: Any) -> bool:
+    """A subclass, or a table with ``attrs``, holds more than could be put back."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and class_of(value) in (pandas.Series, pandas.DataFrame) and not value.attrs
+
+
+class Labels:
+    """A table less its numeric columns. A Series has no ``columns``."""
+
+    def __init__(self, table: Any, others: dict[int, Any], numeric: list[int]) -> None:
+        self.index, self.others, self.numeric = table.index.copy(), others, numeric
+        self.columns = table.columns.copy() if table.ndim == 2 else None
+        self.name = None if table.ndim == 2 else table.name
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Labels)
+            and (self.name, self.numeric, list(self.others))
+            == (other.name, other.numeric, list(other.others))
+            and self.index.identical(other.index)
+            and (other.columns is None if self.columns is None else self.columns.identical(other.columns))
+            and all(column.equals(other.others[i]) for i, column in self.others.items())
+        )
+
+    def __hash__(self) -> int:
+        return hash(len(self.index))
+
+    def _captured(self) -> tuple[Any, ...]:
+        return ()  # All its parts are private copies.
+
+
+def _columns(table: Any) -> list[Any]:
+    return [table] if table.ndim == 1 else [column for _, column in table.items()]
+
+
+class _Tables(Container):
+    def split(self, obj: Any) -> tuple[Sequence[Any], Labels]:
+        pandas, numeric, others = sys.modules["pandas"], {}, {}
+        # A recording backend may have a stand-in for the table, which it hands over this way.
+        obj = recording(pandas.Series if obj.ndim == 1 else pandas.DataFrame)(obj)
+        for i, column in enumerate(_columns(obj)):
+            if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fciub":
+                # pandas shows writable memory as read-only, and a read-only array would be trusted.
+                numeric[i] = column.to_numpy(copy=True)
+            else:
+                others[i] = column.reset_index(drop=True).copy()
+        return list(numeric.values()), Labels(obj, others, list(numeric))
+
+    def join(self, meta: Labels, children: list[Any]) -> Any:
+        children = [on_host(child) for child in children]
+        refuse_other_libraries(children, "A pandas object")
+        return _table(meta, {**meta.others, **dict(zip(meta.numeric, children))})
+
+    def join_derivative(self, meta: Labels, children: list[Any], lead: tuple[int, ...]) -> Any:
+        """A table has room for a derivative of its own shape. A Jacobian is a plain array."""
+        blocks = {i: child for i, child in zip(meta.numeric, children) if child is not None}
+        if not blocks:
+            return None
+        count = len(meta.numeric) + len(meta.others)
+        arrays = all(library_of(block) for block in blocks.values())
+        if arrays and not lead and all(block.ndim == 1 for block in blocks.values()):
+            refuse_other_libraries([on_host(block) for block in blocks.values()], "A pandas object")
+            return _table(meta, {i: on_host(blocks.get(i, np.zeros(len(meta.index)))) for i in range(count)})
+        if meta.columns is None:
+            return blocks[0]
+        if not arrays:
+            return {meta.columns[i]: blocks.get(i) for i in range(count)}
+        zero = np.zeros_like(next(iter(blocks.values())))
+        return np.stack([blocks.get(i, zero) for i in range(count)], len(lead) + 1)
+
+    def children_like(self, meta: Labels, obj: Any) -> Sequence[Any] | None:
+        if is_table(obj):
+            if obj.ndim == 2:
+                same_columns = meta.columns is not None and obj.columns.equals(meta.columns)
+            else:
+                same_columns = meta.columns is None
+            if not same_columns or not obj.index.equals(meta.index):
+                return None
+            columns = _columns(obj)
+            return [columns[i].to_numpy() for i in meta.numeric]
+        if meta.columns is None:
+            return [obj]
+        fits = library_of(obj) and obj.shape == (len(meta.index), len(meta.columns))
+        return [obj[:, i] for i in meta.numeric] if fits else None
+
+    def label(self, meta: Labels, position: int) -> str:
+        return ".values" if meta.columns is None else f"[{meta.columns[meta.numeric[position]]!r}]"
+
+    def describe(self, meta: Labels) -> str:
+        what = "Series" if meta.columns is None else f"DataFrame of the columns {list(meta.columns)!s:.200}"
+        return f"a {what} with the index {list(meta.index[:4])!s:.80}... of length {len(meta.index)}"
+
+
+TABLES = _Tables()
+
+
+def _table(meta: Labels, columns: dict[int, Any]) -> Any:
+    pandas = sys.modules["pandas"]
+    if meta.columns is None:
+        table = recording(pandas.Series)(columns[0], name=meta.name, copy=True)
+    else:
+        rows = pandas.RangeIndex(len(meta.index))
+        table = recording(pandas.DataFrame)(dict(sorted(columns.items())), index=rows)
+        table.columns = meta.columns.copy()
+    table.index = meta.index.copy()
+    return table

@@ -1,0 +1,233 @@
+"""A derivative has the type of its value, on every backend and in both modes."""
+
+import collections
+import dataclasses
+import subprocess
+import sys
+import types
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from support import BACKENDS, EXACT, assert_close, tolerance
+
+import diface as di
+
+X = np.array([1.0, 2.0, 3.0])
+MODES = [kind(mode=mode) for kind in (di.Tape, di.JAX) for mode in ("forward", "reverse")] + ["finite_diff"]
+
+
+class Named(NamedTuple):
+    x: Any
+    y: Any
+    z: Any
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Slotted:
+    x: Any
+    y: Any
+    z: Any
+
+
+class Module(eqx.Module):
+    x: Any
+    y: Any
+    z: Any
+
+
+class Registered:
+    def __init__(self, x, y, z):
+        self.x, self.y, self.z = x, y, z
+
+
+class Unknown(Registered):
+    pass
+
+
+di.register_type(Registered, lambda v: ([v.x, v.y, v.z], None), lambda _, leaves: Registered(*leaves))
+
+
+def record(x, y, z):
+    return np.rec.fromarrays([x, y, z], names="x,y,z")
+
+
+def namespace(x, y, z):
+    return types.SimpleNamespace(x=x, y=y, z=z)
+
+
+VECTORS = [Named, Slotted, Module, Registered, record, namespace]
+
+
+@pytest.mark.parametrize("backend", MODES, ids=str)
+@pytest.mark.parametrize("vector", VECTORS)
+def test_a_vector_type_as_result_and_as_argument(vector, backend):
+    tol, example = tolerance(backend), vector(*map(np.array, X))
+    value, jacobian = di.value_and_jacobian(lambda x: vector(*(x**2)), X, backend=backend)
+    assert type(value) is type(jacobian) is type(example)
+    assert_close([value.x, value.y, value.z], X**2)
+    assert_close([jacobian.x, jacobian.y, jacobian.z], np.diag(2 * X), tol)
+
+    jacobian = di.jacobian(lambda v: np.array([v.x, v.y, v.z]) ** 2, example, backend=backend)
+    assert type(jacobian) is type(example)
+    assert_close([jacobian.x, jacobian.y, jacobian.z], np.diag(2 * X), tol)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_types_nest_in_values_and_seeds(backend):
+    def nested(a, b, c):
+        inner = collections.OrderedDict(k=Registered(record(a, a * 0, b), np.sin, None))
+        return Slotted([Named(inner, "name", 3)], Module(c, 0.5, np.arange(2)), None)
+
+    def parts(v):
+        return v.x[0].x["k"].x.x, v.x[0].x["k"].x.z, v.y.x
+
+    def f(v):
+        a, b, c = parts(v)
+        return nested(a * b, b * c, c * a)
+
+    tol, x, seed = tolerance(backend), nested(X, X + 1, X + 2), nested(X * 0 + 1, X * 0, X * 0)
+    pushed = di.prepare_pushforward(f, x, backend=backend)(x, tangent=seed)
+    assert_close(parts(pushed), [X + 1, 0 * X, X + 2], tol)
+    pulled = di.pullback(f, x, cotangent=seed, backend=backend)
+    assert_close(parts(pulled), [X + 1, X, 0 * X], tol)
+    assert pulled.x[0][1:] == (None, None)
+    assert pulled.y.y is pulled.y.z is pulled.x[0].x["k"].y is None
+
+
+def test_an_unknown_type_is_named_with_its_path():
+    @dataclasses.dataclass
+    class Model:
+        layers: list
+
+    model = Model([X, X, types.SimpleNamespace(w=Unknown(1.0, 2.0, 3.0))])
+    with pytest.raises(
+        di.UnsupportedTypeError, match=r"args\[0\]\.layers\[2\]\.w .*Unknown(.|\n)*register_type\(Unknown"
+    ):
+        di.gradient(lambda m: m.layers[0].sum(), model)
+    with pytest.raises(di.UnsupportedTypeError, match=r"args\[0\]\.y\[1\]\.x .*Unknown"):
+        di.gradient(lambda m: m.x.sum(), Module(X, [1, Module(Unknown(X, 1, 1), 2, 3)], 0))
+    with pytest.raises(di.UnsupportedTypeError, match=r"f\(\.\.\.\) .*Unknown"):
+        di.jacobian(lambda x: Unknown(*x), X)
+    with pytest.raises(di.UnsupportedTypeError, match=r"aux .*Unknown"):
+        di.gradient(lambda x: (x.sum(), Unknown(*x)), X, has_aux=True)
+    assert di.gradient(lambda d: d["w"] ** 2, {"w": 1.0, "label": Unknown("a", 1, len)}) == {
+        "w": 2.0,
+        "label": None,
+    }
+
+
+def test_a_cycle_is_refused():
+    loop = [X]
+    loop.append({"again": loop})
+    with pytest.raises(di.UnsupportedTypeError, match=r"args\[0\]\[1\]\['again'\] contains itself"):
+        di.gradient(lambda v: v[0].sum(), loop)
+    module = Module(X, [], 0)
+    module.y.append(module)
+    with pytest.raises(di.UnsupportedTypeError, match="contains itself"):
+        di.gradient(lambda m: m.x.sum(), module)
+
+
+class Metres(np.ndarray):
+    pass
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("backend", EXACT)
+@pytest.mark.parametrize("make", [lambda a: np.ma.masked_less(a, 1.5), np.matrix, lambda a: a.view(Metres)])
+def test_an_array_subclass_is_refused_by_name(make, backend):
+    special = make(X.copy())
+    attempts = [
+        lambda: di.gradient(np.sum, special, backend=backend),
+        lambda: di.gradient(lambda x, d: np.sum(x * d), X, special, backend=backend),
+        lambda: di.gradient(lambda x: np.sum(special * x), X, backend=backend),
+        lambda: di.gradient(lambda x: np.sum(np.multiply(special, x)), X, backend=backend),
+        lambda: di.jacobian(lambda x: special, X, backend=backend),
+        lambda: di.gradient(lambda x: special.copy().__setitem__(..., x), X, backend=backend),
+    ]
+    for attempt in attempts:
+        with pytest.raises(di.DifaceError, match=type(special).__name__):
+            attempt()
+    with pytest.raises(di.DifaceError):
+        di.gradient(lambda x: np.sum(make(x)), X, backend=backend)
+    assert_close(di.gradient(lambda x, d: d.sum() * x[0], X, special, backend=backend), [special.sum(), 0, 0])
+
+
+def test_finite_differences_keep_a_mask():
+    masked = np.ma.masked_less(X, 1.5)
+    assert_close(di.gradient(lambda x, d: np.sum(x * d), X, masked, backend="finite_diff"), [0, 2, 3], 1e-6)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_each_leaf_keeps_its_kind_and_dtype(backend):
+    x = {
+        "single": np.float32([1, 2]),
+        "big-endian": np.array([1, 2], ">f8"),
+        "python": 2.0,
+        "scalar": np.float32(3),
+        "zero-d": np.array(1.5),
+        "jax": jnp.ones(2, jnp.float32),
+        "count": np.arange(2),
+    }
+
+    def f(x):
+        return sum(np.sum(leaf**2) for leaf in x.values())
+
+    for gradient in (di.gradient(f, x, backend=backend), di.prepare_gradient(f, x, backend=backend)(x)):
+        assert gradient.pop("count") is None
+        for name, part in gradient.items():
+            assert type(part) is type(x[name])
+            assert np.asarray(part).dtype == np.asarray(x[name]).dtype.newbyteorder("=")
+            assert_close(part, 2 * x[name], 1e-2 if backend == "finite_diff" else 1e-6)
+        assert gradient["jax"].devices() == x["jax"].devices()
+
+
+@pytest.mark.parametrize("backend", [*BACKENDS, di.Tape(compile="numpy"), di.Tape(compile="native")], ids=str)
+def test_results_are_fresh_and_writable(backend):
+    def f(x, data):
+        total = x[0] + x[1]
+        return (total, total, x[0], data[::-1]), (data, total)
+
+    x, data, seed = (X.copy(), X.copy()), X.copy(), (X.copy(), X.copy())
+    prepared = di.prepare_pushforward(f, x, data, backend=backend, has_aux=True)
+    results = [prepared.with_value(x, data, tangent=seed) for _ in range(3)]
+    results.append(di.value_and_pushforward(f, x, data, tangent=seed, backend=backend, has_aux=True))
+    arrays = jax.tree.leaves((results, x, data, seed))
+    assert all(type(array) is np.ndarray and array.flags.writeable for array in arrays)
+    assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
+
+
+@pytest.mark.parametrize("backend", EXACT)
+def test_equinox_as_with_filter_grad(backend):
+    model = eqx.nn.MLP(2, 1, 3, 1, activation=jnp.tanh, key=jax.random.key(0))
+    inputs = jnp.arange(8.0).reshape(4, 2) / 8
+
+    def loss(model, inputs):
+        return jnp.mean(jax.vmap(model)(inputs) ** 2)
+
+    prepared = di.prepare_gradient(loss, model, inputs, backend=backend)
+    gradient, optimiser = prepared(model, inputs), optax.sgd(0.1)
+    want = eqx.filter_jit(eqx.filter_grad(loss))(model, inputs)
+    assert eqx.tree_equal(gradient, want, typematch=True, rtol=1e-4, atol=1e-7)
+    updates, _ = optimiser.update(gradient, optimiser.init(eqx.filter(model, eqx.is_array)))
+    stepped = eqx.apply_updates(model, updates)
+    assert prepared.with_value(stepped, inputs)[0] < prepared.with_value(model, inputs)[0]
+    assert prepared.info.preparations == 1
+
+
+def test_none_stands_for_a_zero_part_of_a_module():
+    module = Module(X, Module(X, X, 0), 0)
+    pushed = di.pushforward(lambda m: m.x * m.y.y, module, tangent=Module(np.ones(3), None, None))
+    assert_close(pushed, X)
+
+
+def test_importing_stays_light():
+    code = (
+        "import sys, diface; diface.ravel({'a': 1.0}); diface.Transposed;"
+        "assert not {'jax', 'scipy', 'pandas'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", f"import sys; sys.path[:0] = {sys.path!r}; {code}"], check=True)

@@ -1,0 +1,159 @@
+"""pandas keeps its own meaning, whether a table is captured, data, a variable or a result."""
+
+import numpy as np
+import pytest
+from support import BACKENDS, EXACT, assert_close, directional, tolerance
+
+import diface as di
+
+pd = pytest.importorskip("pandas")
+
+X = np.array([0.7, 1.3])
+
+
+def table(shift=0.0):
+    columns = {
+        "t": np.array([0.5, 1.0, 1.5, 2.0, 2.5]) + shift,
+        "y": np.array([1.0, np.nan, 2.5, 2.0, 4.0]) - shift,
+        "n": [1, 2, 3, 4, 5],
+        "g": list("abaab"),
+    }
+    return pd.DataFrame(columns, index=[10, 11, 12, 14, 13])
+
+
+def residual(x, df):
+    return df["y"] - x[0] * np.exp(x[1] * df.t / 4)
+
+
+def new_columns(x, df):
+    df = df.copy()
+    df["fit"] = x[0] * df["t"]
+    df["fit"] += x[1] ** 2
+    df.loc[df.g == "a", "fit"] = x[1] * x[0]
+    df.t = df.t * x[0]
+    return (df["fit"] * df.t).sum() + df.assign(z=lambda d: d.fit**2)["z"].mean()
+
+
+def aliased(x, df):
+    total = pd.Series(0.0, df.index)
+    alias = total
+    total += x[0] * df.t**2
+    total.iloc[0] = x[1]
+    return alias.std()
+
+
+CASES = {
+    "sum skips NaN": lambda x, df: (residual(x, df) ** 2).sum() + np.sum(residual(x, df)),
+    "mean": lambda x, df: residual(x, df).mean() * np.mean(np.abs(residual(x, df))),
+    "ddof": lambda x, df: residual(x, df).std() + np.std(residual(x, df)) + residual(x, df).var(ddof=2),
+    "ufunc on a plain Series": lambda x, df: np.multiply(x[0], df.y).std() + np.power(df.y, x[1]).sum(),
+    "extremes": lambda x, df: residual(x, df).max() * residual(x, df).min() * residual(x, df).prod(),
+    "values": lambda x, df: (x[0] * df.t).values.std() + (df.t ** x[1]).to_numpy() @ df.n.values,
+    "arrays in": lambda x, df: np.dot(df.t, x[0] * df.n) + np.where(df.t > 1, x[1] * df.t, 0).std(),
+    "alignment": lambda x, df: ((x[0] * df.t).sort_index() * (df.n * x[1]).iloc[1:]).sum(),
+    "alignment with a plain Series": lambda x, df: (df.y[::-1] + df.t * x[0]).cumsum().dropna().to_numpy(),
+    "fill_value": lambda x, df: df.y.mul(x[0]).add(x[1] * df.t.iloc[:3], fill_value=1.0).fillna(x[0]).values,
+    "labels": lambda x, df: (
+        residual(x, df)[12] * residual(x, df).iloc[0] + residual(x, df).loc[[13, 10]].sum()
+    ),
+    "masks": lambda x, df: (r := residual(x, df))[r > 0.6].sum() + (x[0] * df[df.g == "b"].t).sum(),
+    "where": lambda x, df: (x[0] * df.t).where(df.n > 2, x[1]).clip(upper=1.5).abs().values,
+    "shift": lambda x, df: (
+        (df.t ** x[0]).diff().sum() + (df.t * x[1]).shift(1, fill_value=2.0).pct_change().mean()
+    ),
+    "frame product": lambda x, df: (df[["t", "n"]] @ x - df.y).pow(2).mean() + df[["n", "t"]].dot(x).std(),
+    "frame times array": lambda x, df: (
+        (df[["t", "y"]] * x).sum(axis=1).var() + (df[["t", "y"]] ** x).mean()["y"]
+    ),
+    "frame and Series": lambda x, df: (
+        (df[["t", "y"]] * pd.Series(x, ["y", "t"])).sub(df.n, axis=0).std().values
+    ),
+    "constructors": lambda x, df: (
+        pd.DataFrame({"a": x[0] * df.t, "b": df.y * x[1], "g": df.g})[["a", "b"]].prod(axis=1).values
+    ),
+    "concat": lambda x, df: (
+        pd.concat([x[0] * df.t, df.y]).std() + pd.concat([df, x[1] * df.t.rename("z")], axis=1).z.sum()
+    ),
+    "groups": lambda x, df: (
+        (residual(x, df).groupby(df.g).mean() ** 2).sum()
+        + df.assign(r=residual(x, df)).groupby("g")["r"].transform("sum").var()
+    ),
+    "groups of data": lambda x, df: (df.groupby("g").t.sum() * x).std() * df.t.quantile(0.3),
+    "rolling": lambda x, df: (
+        (df.t ** x[0]).rolling(2).mean().sum() + residual(x, df).rolling(3, 1, True).sum().std()
+    ),
+    "apply": lambda x, df: (
+        df.y.apply(lambda v: v * x[0]).std() + df.apply(lambda r: r.t ** x[1], axis=1).sum()
+    ),
+    "rows": lambda x, df: (
+        sum(x[0] * r.t**2 for r in df.itertuples()) + sum(r["t"] ** x[1] for _, r in df.iterrows())
+    ),
+    "new columns": new_columns,
+    "in place": aliased,
+    "isinstance": lambda x, df: x[0] * isinstance(x[1] * df.t, pd.Series) + isinstance(df, np.ndarray) * x[1],
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_meaning_is_kept(name):
+    f, df, v = CASES[name], table(), np.array([0.4, -1.0])
+    value, jacobian = di.value_and_jacobian(f, X, df, backend="tape")
+    assert_close(value, f(X, df))
+    assert_close(jacobian @ v, directional(lambda x: f(x, df), X, v), 1e-7)
+    assert_close(di.jacobian(lambda x: f(x, df), X), jacobian)
+    assert_close(di.prepare_jacobian(f, X, table(0.1), backend=di.Tape(compile="numpy"))(X, df), jacobian)
+    pd.testing.assert_frame_equal(df, table())
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_new_data_needs_no_new_preparation(backend):
+    f, df = CASES["sum skips NaN"], table()
+    prepared = di.prepare_gradient(f, X, df, backend=backend, strict=True)
+    df.loc[12, "y"] = 7.0
+    for data in (df, table(0.3)):
+        want = [directional(lambda x, data=data: f(x, data), X, v) for v in np.eye(2)]
+        assert_close(prepared(X, data), want, max(1e-8, tolerance(backend)))
+    assert prepared.info.preparations == 1
+
+
+def test_new_labels_and_captured_tables_are_noticed():
+    df = table()
+    captured = di.prepare_gradient(lambda x: CASES["masks"](x, df), X)
+    passed = di.prepare_gradient(CASES["masks"], X, df)
+    df.loc[10, "g"], df.loc[11, "t"] = "b", 3.0
+    want = di.gradient(CASES["masks"], X, df, backend="finite_diff")
+    assert_close(captured(X), want, 1e-6)
+    assert_close(passed(X, df), want, 1e-6)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_tables_as_variable_and_result(backend):
+    tol, p = tolerance(backend), pd.Series({"a": 2.0, "b": 3.0}, name="p")
+    gradient = di.gradient(lambda p: p["a"] * p.b**2, p, backend=backend)
+    pd.testing.assert_series_equal(gradient, pd.Series({"a": 9.0, "b": 12.0}, name="p"), rtol=tol)
+
+    df = table().dropna()
+    value, jacobian = di.value_and_jacobian(residual, X, df, backend=backend)
+    pd.testing.assert_series_equal(value, residual(X, df))
+    assert type(jacobian) is np.ndarray
+    assert_close(di.pullback(residual, X, df, cotangent=value, backend=backend), value.values @ jacobian, tol)
+
+    frame = df[["t", "y"]]
+    gradient = di.gradient(lambda d: (d.t * d.y).sum(), frame, backend=backend)
+    pd.testing.assert_frame_equal(gradient, pd.DataFrame({"t": df.y, "y": df.t}), rtol=tol)
+
+
+@pytest.mark.parametrize("backend", EXACT)
+def test_jax_code_reads_a_table(backend):
+    import jax.numpy as jnp
+
+    def f(x, df):
+        return jnp.sum(jnp.sin(x[0] * jnp.asarray(df["t"].to_numpy())))
+
+    prepared, t = di.prepare_gradient(f, X, table(0.2), backend=backend), table().t.values
+    assert_close(prepared(X, table()), [np.sum(t * np.cos(X[0] * t)), 0])
+
+
+def test_what_has_no_rule_is_refused():
+    with pytest.raises(di.NoRuleError, match=r"Series.*\.ewm(.|\n)*to_numpy"):
+        di.gradient(lambda x: residual(x, table()).ewm(0.5).mean().sum(), X)
