@@ -1,18 +1,29 @@
-"""The call path for plain arrays: generated code that checks the arguments without taking them apart."""
+"""The call path for plain values: generated code that checks the arguments without flattening them.
 
-from collections.abc import Callable
+Plain values are arrays, numbers, and tuples, lists, dicts and namedtuples of those.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from diface._core.call import Call
+from diface._prepare.signature import signature_of
 from diface._prepare.variant import Variant
 from diface._values.leaves import Spec
-from diface._values.structure import Leaf, Static
-from diface.protocol import adapter
+from diface._values.structure import Branch, Leaf, Static, Structure
+from diface.protocol import Array, adapter
 
 Shortcut: TypeAlias = Callable[[tuple[Any, ...], Any], Any]
 """Takes the arguments and the seed, and returns the operator's result, or None if they do not fit."""
+Assembler: TypeAlias = Callable[[Sequence[Array]], Any]
+
+_DOUBLES = frozenset([float, np.float64])
+
+
+class _NotPlain(Exception):
+    """The general path has to handle this value."""
 
 
 def no_shortcut(args: tuple[Any, ...], seed: Any) -> None:
@@ -22,58 +33,157 @@ def no_shortcut(args: tuple[Any, ...], seed: Any) -> None:
 def make_shortcut(
     variant: Variant, call: Call, args: tuple[Any, ...], with_value: bool, hits: list[int]
 ) -> Shortcut:
-    names: dict[str, Any] = {"recording": adapter.get, "unchanged": variant.unchanged, "hits": hits}
-    conditions, active, passive = [], {}, []
-    for i, (structure, arg) in enumerate(zip(call.structures, args)):
-        if isinstance(structure, Static):
-            names[f"a{i}_is"] = arg
-            conditions.append(f"a{i} is a{i}_is")
-        elif isinstance(structure, Leaf) and _is_leaf_itself(arg, structure.spec):
-            conditions.append(_fits(f"a{i}", arg, structure.spec, names))
-            if structure.active:
-                active[i] = f"a{i}"
-            else:
-                passive.append(f"a{i}")
-        else:
-            return no_shortcut
-    arrays = [active[i] for i in call.positions] + passive
-    if variant.seed_structure is not None:
-        if not isinstance(variant.seed_structure, Leaf):
-            return no_shortcut
-        like = call.arrays[0] if call.x_leaves[0].spec.kind == "jax" else np.zeros(0)
-        conditions.append(_fits("seed", like, variant.seed_structure.spec._replace(device=None), names))
-        arrays.append("seed")
-    names["execute"] = variant.executable(with_value)
-    names["assemble"] = variant.results.assembler(with_value)
+    checks, active = _Checks(signature_of(call) is not call.structures), {}
+    try:
+        for i, (structure, arg) in enumerate(zip(call.structures, args)):
+            active[i] = checks.add(f"a{i}", structure, arg)
+        arrays = [array for i in call.positions for array in active[i]] + checks.passive
+        if variant.seed_structure is not None:
+            arrays.append(checks.add_seed(variant.seed_structure, call))
+    except _NotPlain:
+        return no_shortcut
+    names, general = checks.names, variant.results.assembler(with_value)
+
+    def assemble_first(results: Sequence[Array]) -> Any:
+        names["assemble"] = _specialised(general, results)
+        return general(results)
+
+    names.update(recording=adapter.get, unchanged=variant.unchanged, hits=hits)
+    names.update(execute=variant.executable(with_value), assemble=assemble_first)
     source = f"""def shortcut(args, seed):
     if len(args) == {len(args)}:
         {"".join(f"a{i}, " for i in range(len(args)))}= args
-        if {" and ".join(conditions)} and recording() is None and unchanged():
+        if {" and ".join(checks.conditions)} and recording() is None and unchanged():
             results = execute({", ".join(arrays)})
             if results is not None:
                 hits[0] += 1
                 return assemble(results)
 """
     exec(source, names)
-    return names["shortcut"]
+    return names.pop("shortcut")
+
+
+class _Checks:
+    """The conditions under which other arguments flatten as the example's did.
+
+    With ``any_double``, the preparation serves a Python float and a float64 alike as data.
+    """
+
+    def __init__(self, any_double: bool) -> None:
+        self.names: dict[str, Any] = {"array": np.array, "doubles": _DOUBLES}
+        self.conditions: list[str] = []
+        self.passive: list[str] = []
+        self._any_double = any_double
+
+    def _bind(self, obj: Any) -> str:
+        name = f"c{len(self.names)}"
+        self.names[name] = obj
+        return name
+
+    def add(self, name: str, structure: Structure, example: Any) -> list[str]:
+        """Returns the expressions for the active arrays."""
+        if isinstance(structure, Branch):
+            return self._add_container(name, structure, example)
+        kind = type(example)
+        if isinstance(structure, Static):
+            same = self._bind(example)
+            equal = f"type({name}) is {self._bind(kind)} and {name} == {same}"
+            self.conditions.append(equal if kind in (int, str) else f"{name} is {same}")
+            return []
+        if structure.sequence and kind in (list, tuple) and structure.spec.dtype == float:
+            self.conditions.append(f"type({name}) is {self._bind(kind)} and len({name}) == {len(example)}")
+            self.conditions.append(f"doubles.issuperset(map(type, {name}))")
+            return [f"array({name})"]
+        if not _is_leaf_itself(example, structure.spec):
+            raise _NotPlain
+        either = self._any_double and kind in _DOUBLES and not structure.active
+        self.conditions.append(f"type({name}) in doubles" if either else self._fits(name, example, structure.spec))
+        if not structure.active:
+            self.passive.append(name)
+        return [name] * structure.active
+
+    def _add_container(self, name: str, structure: Branch, example: Any) -> list[str]:
+        kind = type(example)
+        keys = _keys(example)
+        children = structure.container.split(example)[0]
+        if len(children) != len(keys) or any(example[key] is not child for key, child in zip(keys, children)):
+            raise _NotPlain
+        same_keys = f"tuple({name}) == {keys!r}" if kind is dict else f"len({name}) == {len(keys)}"
+        self.conditions.append(f"type({name}) is {self._bind(kind)} and {same_keys}")
+        active = []
+        for position, (key, child) in enumerate(zip(keys, structure.children)):
+            self.conditions.append(f"({name}_{position} := {name}[{key!r}]) is {name}_{position}")
+            active += self.add(f"{name}_{position}", child, example[key])
+        return active
+
+    def add_seed(self, structure: Structure, call: Call) -> str:
+        if not isinstance(structure, Leaf):
+            raise _NotPlain
+        spec = structure.spec._replace(device=None)
+        on_device = call.x_leaves[0].spec.kind == "jax"
+        fits = self._fits("seed", call.arrays[0] if on_device else np.zeros(0), spec)
+        if on_device or spec.shape or spec.dtype != np.dtype(float):
+            self.conditions.append(fits)
+            return "seed"
+        self.conditions.append(f"(type(seed) in doubles or {fits})")
+        return "array(seed)"
+
+    def _fits(self, name: str, example: Any, spec: Spec) -> str:
+        def same(attribute: str, value: Any) -> str:
+            wanted = self._bind(value)
+            return f" and ({name}.{attribute} is {wanted} or {name}.{attribute} == {wanted})"
+
+        condition = f"type({name}) is {self._bind(type(example))}"
+        if type(example) not in (float, complex) and not isinstance(example, np.generic):
+            condition += f" and {name}.shape == {tuple(spec.shape)}" + same("dtype", spec.dtype)
+        if spec.device is not None:
+            condition += same("sharding" if spec.kind == "jax" else "device", spec.device)
+        return condition
+
+
+def _keys(container: Any) -> tuple[Any, ...]:
+    kind = type(container)
+    if kind is dict and all(type(key) is str for key in container):
+        return tuple(container)
+    if kind is list or kind is tuple or (kind.__base__ is tuple and hasattr(kind, "_fields")):
+        return tuple(range(len(container)))
+    raise _NotPlain
 
 
 def _is_leaf_itself(arg: Any, spec: Spec) -> bool:
-    """False where flattening converts the argument, as for a list or an integer."""
+    """False where flattening converts the argument, as for an integer."""
     if type(arg) in (float, complex):
         return True
-    return (
-        (type(arg) is np.ndarray or spec.kind != "numpy")
-        and hasattr(arg, "dtype")
-        and arg.dtype == spec.dtype
-    )
+    return (type(arg) is np.ndarray or spec.kind != "numpy") and hasattr(arg, "dtype") and arg.dtype == spec.dtype
 
 
-def _fits(name: str, example: Any, spec: Spec, names: dict[str, Any]) -> str:
-    names.update({f"{name}_type": type(example), f"{name}_dtype": spec.dtype, f"{name}_device": spec.device})
-    condition = f"type({name}) is {name}_type"
-    if type(example) not in (float, complex) and not isinstance(example, np.generic):
-        condition += f" and {name}.shape == {spec.shape} and {name}.dtype is {name}_dtype"
-    if spec.kind == "jax" and spec.device is not None:
-        condition += f" and ({name}.sharding is {name}_device or {name}.sharding == {name}_device)"
-    return condition
+def _specialised(general: Assembler, results: Sequence[Array]) -> Assembler:
+    """One expression for what ``general`` does, found by watching where it puts marked results."""
+    if not all((type(r) is np.ndarray and r.ndim) or _is_double(r) for r in results):
+        return general
+    marked = [r if r.ndim else np.array(i + 0.5) for i, r in enumerate(results)]
+    arrays = {id(r): f"r[{i}]" for i, r in enumerate(marked) if r.ndim}
+    numbers = {float(r): f"r[{i}]" for i, r in enumerate(marked) if not r.ndim}
+    names: dict[str, Any] = {"new": tuple.__new__}
+
+    def expression(value: Any) -> str:
+        kind = type(value)
+        if value is None or id(value) in arrays:
+            return "None" if value is None else arrays.pop(id(value))
+        if kind in _DOUBLES and value in numbers:
+            return f"float({numbers.pop(value)})" if kind is float else f"{numbers.pop(value)}[()]"
+        keys = _keys(value)
+        items = "".join(f"{key!r}: " * (kind is dict) + f"{expression(value[key])}, " for key in keys)
+        names[f"kind{id(kind)}"] = kind
+        templates = {dict: f"{{{items}}}", list: f"[{items}]", tuple: f"({items})"}
+        return templates.get(kind, f"new(kind{id(kind)}, ({items}))")
+
+    try:
+        source = expression(general(marked))
+    except _NotPlain:
+        return general
+    return general if arrays or numbers else eval(f"lambda r: {source}", names)
+
+
+def _is_double(result: Array) -> bool:
+    return type(result) is np.float64 or (type(result) is np.ndarray and result.dtype == float)
