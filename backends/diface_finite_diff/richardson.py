@@ -78,7 +78,7 @@ class _Search:
         best, side = yield from self._explore(self._first, self._side(self._first, int(crosses)))
         if not self._is_guided:
             best = yield from self._look_closer(best, side)
-        if self._is_free and self._large < 1e-2 * self._unit and self._is_faint(best):
+        if self._is_free and self._large < near.eps**0.125 * self._unit and self._is_faint(best):
             # The coordinate is tiny, but f may not be: try a scale of 1, without crossing zero.
             top = _FIRST_STEP * self._unit
             self._finest = max(self._first, 1e-15 * top)
@@ -135,7 +135,9 @@ class _Search:
                 step, tableau = step / _LEAP, self._tableau(side)
             else:
                 step /= _RATIO
-        return best, only
+        # An entry that never rose above rounding may vary on as fine a scale as the others do.
+        unseen = (best.secant <= 4 * best.rounding) & np.isfinite(latest.rounding)
+        return best._replace(error=np.where(unseen, np.fmax(best.error, latest.rounding), best.error)), only
 
     def _tableau(self, side: int) -> Tableau:
         return Tableau(self._near.y, self._near.eps, self._order, not side, self._reach)
@@ -177,7 +179,7 @@ class _Search:
         size = np.where(is_zero, np.fmax(best.size, 1e-2 * self._first_secant), best.size)
         # Such as the tail of a peak, which is lost in rounding and negligible beside the rest.
         largest = magnitude[best.error < 0.1 * magnitude].max(initial=0)
-        size = np.where(best.error <= 100 * best.rounding, np.fmax(size, 1e-3 * largest), size)
+        size = np.where(best.error <= 100 * best.rounding, np.fmax(size, self._near.eps**0.2 * largest), size)
         only_noise = is_zero & (best.error * np.abs(best.step) ** self._order <= 1e-6 * tolerance)
         # Noise alone means zero beside something that is resolved. By itself it may hide all that matters.
         only_noise &= self._order == 2 or largest > 0

@@ -9,6 +9,7 @@ import numpy as np
 
 from diface.protocol import Arrays, Compiled, Executable, Task, library_of
 from diface_jax.devices import Placement
+from diface_jax.opaque import reporting_failures
 from diface_jax.staging import Staged
 from diface_tape.jaxpr.precision import precision
 from diface_tape.jaxpr.tracing import unseen
@@ -51,6 +52,7 @@ def compile_task(task: Task, arrays: Arrays, staged: Staged, placement: Placemen
 
         execute = _placed(jax.jit(derivative), tuple(closed.consts[i] for i in large), placement)
         execute = _as_traced(execute, x64, staged.x64)
+        execute = reporting_failures(execute, closed.jaxpr, guarded)
         execute(*map(unseen, arrays))
         return _checked(execute) if guarded else execute
 

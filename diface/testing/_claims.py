@@ -76,7 +76,7 @@ def check_derivative(
         rows = _wrong_entries(judge, parts, outcomes)
         if solver.is_large and solver.is_matrix and not is_approximate(backend):
             rows = _wrong_entries_of_rows(solver, judge, backend, whole, found) or rows
-        headline = f"{subject} is wrong in {_how_many(judge, parts, found)}:"
+        headline = f"{subject} is wrong{_how_many(judge, solver, found)}:"
         raise AssertionError("\n".join([headline, as_text([["entry", "claimed", "diface"], *rows]), *notes]))
     if place := unverified(parts, found):
         headline = f"{subject} could not be confirmed at {entry_at(place, outcomes)}."
@@ -178,9 +178,12 @@ def _nested(structures: list[Structure], lead: tuple[int, ...] = ()) -> Structur
     return _nested(rest, shape) if rest else Leaf(Spec("numpy", shape, np.dtype(complex)), True)
 
 
-def _how_many(judge: Judge, parts: list[Part], found: list[Outcome]) -> str:
-    part = judge.worst(parts, found)[0].part
-    return f"{judge.disagreements([part], found)} of {found[0].values[part].size} entries"
+def _how_many(judge: Judge, solver: Solver, found: list[Outcome]) -> str:
+    part = judge.worst(solver.compared, found)[0].part
+    wrong = judge.worst_excess(part, found) > 1
+    if part in solver.parts:
+        return f" in {wrong.sum()} of {wrong.size} entries"
+    return f" in {wrong.any(axis=1).sum()} of {len(wrong)} rows" if len(wrong) > 1 else ""
 
 
 def _wrong_entries(judge: Judge, parts: list[Part], outcomes: dict[str, Outcome]) -> list[list[str]]:

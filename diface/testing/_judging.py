@@ -8,6 +8,7 @@ import numpy as np
 
 from diface._core.registry import BackendLike
 from diface.testing._outcomes import Outcome, Part, Solver, is_approximate
+from diface.testing._space import largest_of
 
 
 class Place(NamedTuple):
@@ -34,9 +35,9 @@ class Judge:
         # The largest entry of the row, or of the column, as these may each have their own units.
         around = [size.max(axis, keepdims=True, initial=0) for axis in (0, 1) if size.shape[axis] > 1]
         scale = np.minimum(*around) if len(around) == 2 else around[0] if around else size
-        floor = (self.eps**0.7 if a.is_estimate or b.is_estimate else 32 * self.eps) * scale
+        floor = max(32 * self.eps, 1e-11 * (a.is_estimate or b.is_estimate)) * scale
         rtol = max(1e-7, self.eps**0.55) if self.rtol is None else self.rtol
-        allowed = rtol * size + (floor + 4 * self.noise.get(part, 0.0) if self.atol is None else self.atol)
+        allowed = rtol * size + (floor + self.noise.get(part, 0.0) if self.atol is None else self.atol)
         allowed = allowed + 4 * np.nan_to_num(a.errors.get(part, 0.0) + b.errors.get(part, 0.0))
         with np.errstate(all="ignore"):
             ratio = np.where(first == second, 0.0, np.abs(first - second) / allowed)
@@ -92,7 +93,7 @@ def _is_sharp(part: Part, outcome: Outcome) -> np.ndarray:
     if not outcome.doubts:
         return np.ones(size.shape, bool)
     error = outcome.errors[part]
-    return (error <= 1e-4 * size) | (error <= 1e-9 * max(1.0, size[np.isfinite(size)].max(initial=0)))
+    return (error <= 1e-4 * size) | (error <= 1e-9 * max(1.0, largest_of(size)))
 
 
 def look_around(solver: Solver, backend: BackendLike) -> tuple[Place | None, dict[Part, np.ndarray]]:
@@ -111,15 +112,14 @@ def look_around(solver: Solver, backend: BackendLike) -> tuple[Place | None, dic
         return None, {}
     kink, noise = None, {}
     for part in sides[0].values:
-        ahead, behind, far_ahead, far_behind = (np.nan_to_num(side.values[part]) for side in sides)
+        ahead, behind, far_ahead, far_behind = (side.values[part] for side in sides)
         with np.errstate(all="ignore"):
             jump, drift = np.abs(ahead - behind), np.abs(far_ahead - ahead) + np.abs(far_behind - behind)
-            largest = np.maximum(np.abs(ahead), np.abs(behind)).max(initial=0)
+            largest = largest_of(np.fmax(np.abs(far_ahead), np.abs(far_behind)))
             jumps = (drift < 0.1 * jump) & (jump > max(problem.eps**0.5 * largest, 1e3 * problem.eps))
-            # A pole is no rounding error, so noise has to be small beside the move that causes it.
-            noise[part] = np.where(
-                jumps | (jump > drift), np.minimum(jump, drift) * ~jumps, jump + drift / 100
-            )
+            # What does not grow with the distance is noise if it is small, and a singularity if it is not.
+            erratic = np.minimum(4 * (jump + drift), problem.eps**0.5 * max(1.0, largest))
+            noise[part] = np.nan_to_num(np.where(drift > 20 * jump, jump + drift / 100, erratic) * ~jumps)
         if jumps.any() and kink is None:
             kink = Place(part, *map(int, np.argwhere(jumps)[0]))
     return kink, noise

@@ -1,5 +1,6 @@
 """One backend's answer to a problem, as matrices that can be held against another's."""
 
+import contextlib
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
@@ -17,13 +18,14 @@ from diface._core.registry import BackendLike, load
 from diface._errors import AccuracyWarning, OptionError
 from diface.protocol import Arrays, Backend, Function, is_inexact, library_of
 from diface.testing._problem import Problem
-from diface.testing._space import ONE, Space, as_matrix, as_sparse, as_vector
+from diface.testing._space import ONE, Space, as_matrix, as_sparse, as_vector, largest_of
 from diface_finite_diff import FiniteDiff
 from diface_finite_diff.backend import DIGITS_KEPT
 from diface_finite_diff.estimating import Estimating
 from diface_finite_diff.packing import precision
 
 DIRECTIONS = 3
+_DOUBLE = 2.0**-52
 
 
 class Part(NamedTuple):
@@ -102,6 +104,13 @@ def is_approximate(backend: BackendLike) -> bool:
     return isinstance(loaded, FiniteDiff) or any(map(is_approximate, parts))
 
 
+class _Estimate(NamedTuple):
+    plan: Plan
+    arrays: Arrays
+    errors: Arrays
+    doubts: list[str]
+
+
 class Solver:
     """Runs a problem whole, or along random directions if it has more than ``limit`` variables."""
 
@@ -143,7 +152,7 @@ class Solver:
             outcome.is_estimate = is_approximate(backend)
             if outcome.is_estimate and not isinstance(loaded, FiniteDiff):
                 for part, value in outcome.values.items():
-                    outcome.errors[part] = self.problem.eps**0.4 * (np.abs(value) + _largest(value) / 10)
+                    outcome.errors[part] = self.problem.eps**0.4 * (np.abs(value) + largest_of(value) / 10)
             return outcome
 
     def _plainly(self, backend: BackendLike, at: np.ndarray | None) -> Outcome:
@@ -193,16 +202,25 @@ class Solver:
 
     def _estimate(
         self, backend: FiniteDiff, operator: Operator, seed: Arrays, at: np.ndarray | None
-    ) -> tuple[Plan, Arrays, Arrays, list[str]]:
-        estimating, plans = Estimating.like(backend), []
+    ) -> _Estimate:
+        """Richardson extrapolation, in double precision if f allows: single leaves too few digits to check."""
 
-        def run() -> Arrays:
-            plan, arrays = self.problem.run(estimating, operator, seed, at)
-            plans.append(plan)
-            return arrays
+        def attempt(double: bool) -> _Estimate:
+            estimating, plans = Estimating.like(backend), []
 
-        found = estimating.estimate(run)
-        return plans[0], *found
+            def run() -> Arrays:
+                plan, arrays = self.problem.run(estimating, operator, seed, at, double)
+                plans.append(plan)
+                return arrays
+
+            found = estimating.estimate(run)
+            return _Estimate(plans[0], *found)
+
+        if any(precision(spec.dtype) > 1e-15 for spec in self.problem.x.specs):
+            with contextlib.suppress(Exception):
+                if not (found := attempt(double=True)).doubts:
+                    return found
+        return attempt(double=False)
 
     def _differences(self, backend: FiniteDiff, at: np.ndarray | None) -> Outcome:
         problem = self.problem
@@ -214,7 +232,7 @@ class Solver:
             kept = min(DIGITS_KEPT[backend.method], 2 / 3 if problem.order == 1 else 1 / 2)
             for part, own in self._matrices(plan, arrays, self.parts).items():
                 best, error = outcome.values[part], outcome.errors[part]
-                expected = problem.eps ** (kept / 2) * np.abs(best) + 30 * error * problem.eps ** (kept - 1)
+                expected = problem.eps ** (kept / 2) * np.abs(best) + 30 * error * problem.eps**kept / _DOUBLE
                 outcome.values[part] = np.where(np.abs(own - best) <= expected, best, own)
             errors = [error + np.abs(own - best) for error, own, best in zip(errors, arrays, richardson)]
         outcome.result = finish(plan, arrays, problem.with_value)
@@ -254,7 +272,3 @@ def _bend_kernel(backend: Backend, f: Function, xs: Arrays, seeds: Seeds) -> Ker
 
 
 _BEND = Operator("second derivative along a direction", _bend_kernel, ("y",), seed="tangent")
-
-
-def _largest(value: np.ndarray) -> float:
-    return float(np.abs(value[np.isfinite(value)]).max(initial=0))

@@ -21,7 +21,7 @@ from diface._values.leaves import convert
 from diface._values.seeds import match_seed
 from diface._values.structure import build_derivative
 from diface.protocol import Array, Arrays, Backend, library_of
-from diface.testing._space import ONE, Space, as_vector
+from diface.testing._space import ONE, Space, as_vector, in_double
 from diface_finite_diff.packing import precision
 
 OperatorLike: TypeAlias = str | Callable[..., Any]
@@ -103,14 +103,23 @@ class Problem:
         return spaces[0], spaces[1] if len(spaces) == 2 else ONE
 
     def run(
-        self, backend: BackendLike, operator: Operator, seed: Arrays, at: np.ndarray | None = None
+        self,
+        backend: BackendLike,
+        operator: Operator,
+        seed: Arrays,
+        at: np.ndarray | None = None,
+        double: bool = False,
     ) -> tuple[Plan, Arrays]:
-        """The plan and all flat results of some operator, at the point or ``at`` another."""
+        """The plan and all flat results of some operator, at the point or ``at`` another.
+
+        With ``double``, x is given to f in double precision.
+        """
         call = self.call.asking(operator)
         # Copies, since a backend under test may not leave its arguments alone.
         call.arrays = [_copied(array) for array in call.arrays]
-        if at is not None:
-            call.arrays[: call.n_active] = map(convert, self.x.leaves(at), self.x.specs)
+        if at is not None or double:
+            xs = self.x.leaves(self.point if at is None else at)
+            call.arrays[: call.n_active] = map(convert, map(in_double, xs) if double else xs, self.x.specs)
         arrays = call.arrays + [_copied(array) for array in seed]
 
         def attempt(chosen: Backend, native_only: bool) -> tuple[Plan, Arrays]:

@@ -97,3 +97,8 @@ def as_sparse(value: Any) -> Any:
         entries = in_double(coo.values()), tuple(to_numpy(coo.indices()))
         return scipy.sparse.csr_array(entries, tuple(value.shape))
     return None
+
+
+def largest_of(array: np.ndarray) -> float:
+    """The largest finite magnitude."""
+    return float(np.abs(array[np.isfinite(array)]).max(initial=0))

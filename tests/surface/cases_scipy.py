@@ -1,5 +1,7 @@
 """A function and a point for each rule of linear algebra, Fourier transforms and SciPy."""
 
+import functools
+
 import numpy as np
 import scipy.fft
 import scipy.linalg as sl
@@ -135,7 +137,7 @@ scipy_linalg(
 scipy_linalg(
     "lu_solve", lambda a: flat(*(sl.lu_solve(sl.lu_factor(a), a[0] ** 2, t) for t in (0, 2))), Z[[1, 2, 0]]
 )
-scipy_linalg("solve_banded", lambda ab: sl.solve_banded((2, 1), ab, ab[0]), real(4, 5) + [[0], [4], [0], [0]])
+scipy_linalg("solve_banded", lambda ab: sl.solve_banded((2, 1), ab, ab[0]), real(4, 5) + 4 * np.eye(4)[:, 1:2])
 scipy_linalg("expm", None, A, Z / 2)
 scipy_linalg("sqrtm", None, P, Z)
 scipy_linalg("solve_sylvester", lambda a: sl.solve_sylvester(a, a[:2, :2], a[:, 1:] ** 2), P)
@@ -166,7 +168,7 @@ OFF_AXIS = np.array([0.7 + 0.4j, -1.2 - 0.6j])
 
 def special(names, use, *points):
     for name in names.split():
-        add(f"scipy.special.{name}", lambda x, g=getattr(sp, name): use(g, x), *points)
+        add(f"scipy.special.{name}", functools.partial(use, getattr(sp, name)), *points)
 
 
 def alone(g, x):

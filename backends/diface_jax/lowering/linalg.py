@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from diface_jax.lowering.evaluate import RULES, available, lowers
-from diface_jax.lowering.tape_rules import in_terms, lower_with_tape_rule, on_host
+from diface_jax.lowering.tape_rules import in_terms, lower_with_tape_rule, on_host, with_tape_rule
 from diface_tape.graph import PRIMITIVES
 from diface_tape.primitives import decompositions, linalg, sylvester
 from diface_tape.primitives.banded import SOLVE_BANDED, transposed_bands
+from diface_tape.primitives.determinant import COFACTORS, cofactors_from_svd, det
 from diface_tape.primitives.matrices import hermitian
 
 RULES.update(
     solve=jnp.linalg.solve,
     inv=jnp.linalg.inv,
-    det=jnp.linalg.det,
     slogdet=lambda a: jnp.stack(jnp.linalg.slogdet(a)),
     fft=lambda x, inverse: jnp.fft.ifft(x, norm="forward") if inverse else jnp.fft.fft(x),
     rfft=jnp.fft.rfft,
@@ -84,16 +84,24 @@ def _along(function: Any, a: Any, direction: Any) -> Any:
     return jax.jvp(function, (a,), (direction,))[1]
 
 
+def _plain_cofactors(a: Any) -> Any:
+    usual = jnp.linalg.det(a)[..., None, None] * jnp.linalg.inv(a).mT
+    return jax.lax.cond(jnp.isfinite(usual).all(), lambda: usual, lambda: in_terms(cofactors_from_svd, a))
+
+
 @lowers("cofactors")
 def _cofactors(a: Any, *directions: Any) -> Any:
-    def gradient(a: Any) -> Any:
-        value, transposed = jax.vjp(RULES["det"], a)
-        return transposed(jnp.ones_like(value))[0]
+    if not directions:
+        return with_tape_rule(COFACTORS, _plain_cofactors)(a)
+    a, first, *others = _common_stacks(a, *directions)
+    function = functools.partial(in_terms, lambda e, a: cofactors_from_svd(a, e), first)
+    for direction in others:
+        function = functools.partial(_along, function, direction=direction)
+    return function(a)
 
-    a, *spread = _common_stacks(a, *directions)
-    for direction in spread:
-        gradient = functools.partial(_along, gradient, direction=direction)
-    return gradient(a)
+
+# JAX's own rule gives zero for the second derivative of a matrix that lacks two ranks.
+lower_with_tape_rule(det, jnp.linalg.det)
 
 
 @lowers("expm")

@@ -1,7 +1,12 @@
-"""SciPy's special functions in JAX. Those that JAX lacks, or computes less exactly, are called in SciPy."""
+"""SciPy's special functions in JAX. Those that JAX lacks, or computes less exactly, are called in SciPy.
 
+The derivatives are the tape's, which stay exact in the tails.
+"""
+
+import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax.scipy import special as jsp
 
@@ -10,12 +15,37 @@ from diface_jax.lowering.tape_rules import lower_with_tape_rule, on_host
 from diface_tape.primitives import bessel, incomplete, special
 from diface_tape.primitives.elementwise import Elementwise
 
-_VALUES = {
+
+def _log_ndtr(x: Any) -> Any:
+    z = x / math.sqrt(2)
+    return jnp.where(x < 0, jnp.log(jsp.erfcx(-z) / 2) - z * z, jnp.log1p(-jsp.erfc(z) / 2))
+
+
+def _betaln(a: Any, b: Any) -> Any:
+    small, large = jnp.minimum(a, b), jnp.maximum(a, b)
+    series = small * ((1 - small) / (2 * large) * (1 + (1 - 2 * small) / (6 * large)) - jnp.log(large))
+    lopsided = large > jnp.finfo(large.dtype).eps ** -0.25 * jnp.maximum(abs(small), 1)
+    return jsp.gammaln(small) + jnp.where(lopsided, series, jsp.gammaln(large) - jsp.gammaln(a + b))
+
+
+def _zeta(s: Any, q: Any) -> Any:
+    """XLA's is wrong for negative q."""
+    usual = jnp.all((q > 0) & (q < jnp.inf))
+    return jax.lax.cond(usual, lambda: jsp.zeta(s, q), lambda: on_host(special.zeta, s, q))
+
+
+_VALUES: dict[Elementwise, Any] = {
+    special.gamma: jsp.gamma,
+    special.gammasgn: jsp.gammasgn,
     special.gammaln: jsp.gammaln,
     special.digamma: jsp.digamma,
+    special.betaln: _betaln,
+    special.zeta: _zeta,
     special.erf: jsp.erf,
     special.erfc: jsp.erfc,
+    special.erfcx: jsp.erfcx,
     special.ndtr: jsp.ndtr,
+    special.log_ndtr: _log_ndtr,
     special.ndtri: jsp.ndtri,
     special.expit: jsp.expit,
     special.logit: jsp.logit,

@@ -38,7 +38,7 @@ def on_host(op: Primitive, *arrays: Any, **params: Any) -> Any:
     return host_call(call, jax.ShapeDtypeStruct(result.shape, available(result.dtype)), *arrays)
 
 
-def lower_with_tape_rule(op: Primitive, value: Callable[..., Any] | None = None) -> None:
+def with_tape_rule(op: Primitive, value: Callable[..., Any] | None = None) -> Callable[..., Any]:
     """``value`` computes the primitive in JAX. Without it, NumPy does."""
     compute = value or functools.partial(on_host, op)
 
@@ -68,4 +68,8 @@ def lower_with_tape_rule(op: Primitive, value: Callable[..., Any] | None = None)
         arrays = [jnp.asarray(arg) for arg in args]
         return function(*arrays) if op.differentiable else compute(*jax.lax.stop_gradient(arrays), **params)
 
-    RULES[op.name] = lowered
+    return lowered
+
+
+def lower_with_tape_rule(op: Primitive, value: Callable[..., Any] | None = None) -> None:
+    RULES[op.name] = with_tape_rule(op, value)

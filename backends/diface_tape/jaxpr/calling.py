@@ -50,22 +50,21 @@ def _replay(call: tuple[Any, ...], values: list[Any]) -> Any:
         Spec(t.shape, jax.dtypes.canonicalize_dtype(t.dtype), weak_type=getattr(value, "weak", False))
         for t, value in zip(terms, values)
     ]
-    result, outputs = None, {}
+    kept: dict[str, Any] = {}
 
     def flat(*tracers: Any) -> list[Any]:
-        nonlocal result
         by_id = {id(value): tracer for value, tracer in zip(values, tracers)}
         fn, args, kwargs = substitute(call, lambda value: by_id[id(value)])
-        result = fn(*args, **kwargs)
-        outputs.clear()
+        result, outputs = fn(*args, **kwargs), dict[int, Any]()
+        kept.update(result=result, outputs=outputs)
         substitute(result, lambda tracer: outputs.setdefault(id(tracer), tracer), jax.core.Tracer)
         return list(outputs.values())
 
     with suspended():
-        jaxpr = jaxpr_of(flat, *specs)
+        jaxpr = jaxpr_of(flat, *specs, forget=kept.clear)
     results = run(jaxpr, [cast(t, spec.dtype) for t, spec in zip(terms, specs)], jax.config.jax_enable_x64)
-    wrapped = dict(zip(outputs, map(_result, results, jaxpr.out_avals)))
-    return substitute(result, lambda tracer: wrapped[id(tracer)], jax.core.Tracer)
+    wrapped = dict(zip(kept["outputs"], map(_result, results, jaxpr.out_avals)))
+    return substitute(kept["result"], lambda tracer: wrapped[id(tracer)], jax.core.Tracer)
 
 
 def _result(result: Term, aval: Any) -> Any:

@@ -30,8 +30,11 @@ def unseen(array: Any) -> Any:
     return array.view() if type(array) is np.ndarray else array
 
 
-def jaxpr_of(function: Callable[..., Any], *args: Any) -> Any:
-    """``jax.make_jaxpr(function)(*args)``, with the NumPy arrays that it captures read afresh."""
+def jaxpr_of(function: Callable[..., Any], *args: Any, forget: Callable[[], None] = lambda: None) -> Any:
+    """``jax.make_jaxpr(function)(*args)``, with the NumPy arrays that it captures read afresh.
+
+    ``forget`` drops any tracers that the function has kept, before it is traced again.
+    """
 
     def trace() -> Any:
         return jax.make_jaxpr(lambda *tracers: function(*tracers))(*map(unseen, args))
@@ -49,6 +52,7 @@ def jaxpr_of(function: Callable[..., Any], *args: Any) -> Any:
         if not suspects:
             return jaxpr
         del jaxpr
+        forget()
         stale = any(suspect() is not None for suspect in suspects)
     if stale:
         jax.clear_caches()

@@ -40,22 +40,25 @@ class Elementwise(Primitive):
 
     def __call__(self, *args: Term, **params: Any) -> Term:
         """Nearly all calls are on float64 of one shape, and skip the work of `_promoted`."""
-        shape, active, recorded, doubles, has_number = (), False, False, True, False
+        for arg in args:
+            if type(arg) is Node:
+                break
+        else:
+            return self.evaluate(*args)
+        shape, active, doubles, has_number = (), False, True, False
         for arg in args:
             kind = type(arg)
             if kind is float or kind is int:
                 has_number = True
                 continue
             if kind is Node:
-                recorded, active = True, active or arg.active
+                active = active or arg.active
             elif kind is not np.ndarray and kind is not np.float64:
                 doubles = False
                 continue
             if arg.dtype is not _DOUBLE or (shape and arg.shape and arg.shape != shape):
                 doubles = False
             shape = shape or arg.shape
-        if not recorded:
-            return self.evaluate(*args)
         dtype = self._from_doubles
         if not doubles or dtype is None:
             return self._promoted(args)
@@ -195,7 +198,23 @@ class _Sign(Elementwise):
         return scale(turn, 1j * result / nonzero(absolute(args[0])))
 
 
-class _Power(Elementwise):
+class _Product(Elementwise):
+    """Squaring a norm gives the sum under its root, whose second derivative is right at zero too."""
+
+    def __call__(self, *args: Term, **params: Any) -> Term:
+        x = args[0]
+        if type(x) is Node and x.op.name == "root" and self.squares(*args):
+            return cast(x.args[0], super().__call__(*args).dtype)
+        return Elementwise.__call__(self, *args)
+
+    def squares(self, x: Node, y: Term = None) -> bool:
+        return y is None or y is x
+
+
+class _Power(_Product):
+    def squares(self, x: Node, y: Term = None) -> bool:
+        return type(y) is not Node and np.ndim(y) == 0 and bool(y == 2)
+
     def jvp(self, tangents: Sequence[Term | None], result: Term, *args: Term) -> Term | None:
         (dx, dy), (x, y) = tangents, args
         total = None if dx is None else scale(dx, _power_partial(x, y))
@@ -273,9 +292,9 @@ maximum, minimum = _Extremum(np.maximum), _Extremum(np.minimum)
 fmax, fmin = _Extremum(np.fmax), _Extremum(np.fmin)
 absolute, sign, power = _Absolute(np.absolute), _Sign(np.sign), _Power(np.power)
 
-multiply = Elementwise(np.multiply, lambda r, x, y: y, lambda r, x, y: x)
+multiply = _Product(np.multiply, lambda r, x, y: y, lambda r, x, y: x)
 divide = Elementwise(np.divide, lambda r, x, y: 1 / y, lambda r, x, y: -(r / y))
-square = Elementwise(np.square, lambda r, x: 2 * x)
+square = _Product(np.square, lambda r, x: 2 * x)
 sqrt = Elementwise(np.sqrt, lambda r, x: 0.5 / r)
 cbrt = Elementwise(np.cbrt, lambda r, x: 1 / (3 * r * r))
 exp = Elementwise(np.exp, lambda r, x: r)

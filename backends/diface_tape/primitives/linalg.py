@@ -1,4 +1,4 @@
-"""Linear systems, Cholesky factors and determinants, of stacks of matrices with a floating-point dtype.
+"""Linear systems, Cholesky factors and log-determinants, of stacks of matrices with a floating-point dtype.
 
 Nothing here raises on a bad matrix. It gives NaN, which fails the guard that the surface has left.
 """
@@ -11,7 +11,7 @@ import numpy as np
 
 from diface_tape.graph import Primitive, Shape, Term, zeros
 from diface_tape.primitives import elementwise as ew
-from diface_tape.primitives.indexing import gather, stack
+from diface_tape.primitives.indexing import stack
 from diface_tape.primitives.layout import STOP_GRADIENT, Flags, cast, move_axis, reshape, unbroadcast
 from diface_tape.primitives.matrices import (
     aligned,
@@ -148,79 +148,9 @@ class Slogdet(Primitive):
         return stack([turn, cast(ew.real(change), a.dtype)])
 
 
-class Determinant(Primitive):
-    def evaluate(self, a: Any) -> Any:
-        return np.linalg.det(a)
-
-    def infer(self, a: Term) -> tuple[Shape, Any]:
-        return a.shape[:-2], a.dtype
-
-    def jvp(self, tangents: Sequence[Term], result: Term, a: Term) -> Term:
-        return sum_along(ew.scale(tangents[0], cofactors(a)), -2, -1)
-
-
-class Cofactors(Primitive):
-    """The gradient of the determinant, differentiated once along each further operand.
-
-    Nothing is divided by the determinant, so this holds at singular matrices, to any order.
-    """
-
-    def evaluate(self, a: Any, *directions: Any) -> Any:
-        if len(directions) > 1:
-            return self._on_a_circle(a, *directions)
-        if not directions:
-            usual = np.linalg.det(a)[..., None, None] * inv(a).mT
-            if np.isfinite(usual).all():
-                return usual
-        finite = np.isfinite(a).all((-2, -1), keepdims=True)
-        u, s, vh = np.linalg.svd(np.where(finite, a, 0))
-        phase = np.where(finite, np.linalg.det(u @ vh)[..., None, None], np.nan)
-        same = np.eye(a.shape[-1], dtype=bool)
-        if directions:
-            # In the bases of the singular vectors, second derivatives are products of all but two of s.
-            pairs = np.where(same, 0, _products_but_one(np.where(same, 1, s[..., None, :])))
-            turned = u.conj().mT @ directions[0] @ vh.conj().mT
-            core = np.where(same, pairs @ turned.diagonal(0, -2, -1)[..., None], -pairs * turned.mT)
-        else:
-            core = same * _products_but_one(s)[..., None]
-        return phase * (u.conj() @ core @ vh.conj())
-
-    def _on_a_circle(self, a: Any, along: Any, *others: Any) -> Any:
-        """Cofactors are polynomials, so that Cauchy's formula is exact with enough points."""
-        n = a.shape[-1]
-        size, length = (ew.nonzero(np.linalg.norm(m, axis=(-2, -1), keepdims=True)) for m in (a, along))
-        steps = [size / (n * length) * complex(np.exp(2j * np.pi * k / n)) for k in range(n)]
-        mean = sum(self.evaluate(a + step * along, *others) / step for step in steps) / n
-        return cast(mean, a.dtype)
-
-    def infer(self, a: Term, *directions: Term) -> tuple[Shape, Any]:
-        return np.broadcast_shapes(a.shape, *(d.shape for d in directions)), a.dtype
-
-    def jvp(self, tangents: Sequence[Term | None], result: Term, a: Term, *directions: Term) -> Term:
-        parts = [
-            self(a, *(d for j, d in enumerate(directions, 1) if j != i), tangent)
-            for i, tangent in enumerate(tangents)
-            if tangent is not None
-        ]
-        return functools.reduce(ew.add, parts)
-
-    def transpose(self, ct: Term, linear: Flags, *args: Term) -> list[Term | None]:
-        others = [arg for arg, flag in zip(args, linear) if not flag]
-        return [unbroadcast(self(*others, ct), arg.shape) if f else None for arg, f in zip(args, linear)]
-
-    def batch(self, batched: Flags, *args: Term) -> Term:
-        return self(*aligned(batched, args))
-
-
-def _products_but_one(x: Any) -> Any:
-    ones = np.ones_like(x[..., :1])
-    before = np.cumprod(np.concatenate([ones, x[..., :-1]], -1), -1)
-    return before * np.cumprod(np.concatenate([ones, x[..., :0:-1]], -1), -1)[..., ::-1]
-
-
-solve, inv, det = Solve("solve"), Inverse("inv"), Determinant("det")
+solve, inv = Solve("solve"), Inverse("inv")
 SOLVE_TRIANGULAR, CHOLESKY = SolveTriangular("solve_triangular"), Cholesky("cholesky")
-SLOGDET, COFACTORS = Slogdet("slogdet"), Cofactors("cofactors")
+SLOGDET = Slogdet("slogdet")
 
 
 def solve_triangular(a: Term, b: Term, lower: bool, unit: bool = False) -> Term:
@@ -242,22 +172,6 @@ def slogdet(a: Term) -> tuple[Term, Term]:
     both = SLOGDET(a)
     sign = entries(both, 0, 0)
     return sign if a.dtype.kind == "c" else STOP_GRADIENT(sign), ew.real(entries(both, 0, 1))
-
-
-def cofactors(a: Term) -> Term:
-    *lead, _, n = a.shape
-    if n > 3:
-        return COFACTORS(a)
-    if n < 2:
-        return np.ones(a.shape, a.dtype)
-    flat, (i, j) = reshape(a, (*lead, n * n)), np.indices((n, n))
-
-    def shifted(down: int, right: int) -> Term:
-        return gather(flat, (i + down) % n * n + (j + right) % n, len(lead))
-
-    if n == 2:
-        return shifted(1, 1) * np.array([[1, -1], [-1, 1]], a.dtype)
-    return shifted(1, 1) * shifted(2, 2) - shifted(1, 2) * shifted(2, 1)
 
 
 root = ew.Elementwise(np.sqrt, lambda r, x: 0.5 / ew.nonzero(r), name="root")

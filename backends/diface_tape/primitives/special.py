@@ -13,6 +13,7 @@ from scipy import special as sp
 from diface_tape.graph import Term
 from diface_tape.primitives import elementwise as ew
 from diface_tape.primitives.elementwise import UNKNOWN, Elementwise, Partial, exp, log, log1p, where
+from diface_tape.primitives.matrices import as_column, sum_along
 
 _ROOT_PI, _ROOT_TWO, _ROOT_TWO_PI = math.sqrt(math.pi), math.sqrt(2), math.sqrt(2 * math.pi)
 
@@ -58,10 +59,10 @@ def _euler_maclaurin(s: Term, q: Term) -> tuple[Term, Term]:
         series, slope = series + weight * rising, slope + weight * rising_slope
         step = (s + (2 * j - 1)) * (s + 2 * j) / far / far
         rising, rising_slope = rising * step, rising_slope * step + rising * (2 * s + (4 * j - 1)) / far / far
-    powers, last = [ew.power(q + n, -s) for n in range(shift)], ew.power(far, -s)
-    return sum(powers, last * series), last * (slope - log(far) * series) - sum(
-        log(q + n) * power for n, power in enumerate(powers)
-    )
+    first = as_column(q) + np.arange(shift, dtype=q.dtype)
+    powers, last = ew.power(first, -as_column(s)), ew.power(far, -s)
+    value = sum_along(powers, -1) + last * series
+    return value, last * (slope - log(far) * series) - sum_along(log(first) * powers, -1)
 
 
 def _zeta_slope(s: Term, q: Term) -> Term:
@@ -77,10 +78,12 @@ def trigamma(x: Term) -> Term:
     if x.dtype.kind != "c":
         return zeta(2, x)
 
-    def reflected(z: Term) -> Term:
-        return ew.square(math.pi / ew.sin(math.pi * z)) - _euler_maclaurin(2, 1 - z)[0]
+    two = x.dtype.type(2)
 
-    return either(ew.less(ew.real(x), 0), x, (reflected, -0.5), (lambda z: _euler_maclaurin(2, z)[0], 1))
+    def reflected(z: Term) -> Term:
+        return ew.square(math.pi / ew.sin(math.pi * z)) - _euler_maclaurin(two, 1 - z)[0]
+
+    return either(ew.less(ew.real(x), 0), x, (reflected, -0.5), (lambda z: _euler_maclaurin(two, z)[0], 1))
 
 
 def polygamma(n: Term, x: Term) -> Term:

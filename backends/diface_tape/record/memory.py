@@ -76,7 +76,7 @@ def _ascends(key: Key) -> bool:
 class Buffer(Memory):
     """An array that owns its memory."""
 
-    __slots__ = ("_origin", "patches", "small_writes", "version")
+    __slots__ = ("_entries", "_origin", "patches", "small_writes", "version")
 
     def __init__(self, term: Term) -> None:
         self.term = self._origin = term
@@ -84,6 +84,7 @@ class Buffer(Memory):
         self.version = self.small_writes = 0
         self.patches: _Patches | None = None
         self._layout = self._positions = None
+        self._entries: dict[Key, Term] | None = None
 
     @property
     def root(self) -> "Buffer":  # type: ignore[override]
@@ -114,6 +115,17 @@ class Buffer(Memory):
         if self.patches is not None:
             self.term, self.patches = self.patches.take(self.positions), None
         return self.term
+
+    def read_entry(self, key: Key) -> Term:
+        """A parameter that a loop reads again and again is one node."""
+        if self.version:
+            return super().read_entry(key)
+        if self._entries is None:
+            self._entries = {}
+        entry = self._entries.get(key)
+        if entry is None:
+            entry = self._entries[key] = index(self.term, key)
+        return entry
 
     def replace(self, term: Term) -> None:
         self.term, self.patches = term, None

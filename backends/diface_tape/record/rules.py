@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from diface_tape.record.values import is_recorded
+from diface_tape.record.values import is_recorded, resolve
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -20,8 +20,11 @@ class Covered:
     always: bool
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self.always or is_recorded(args) or (kwargs and is_recorded(tuple(kwargs.values()))):
+        if self.always:
             return self.rule(*args, **kwargs)
+        if is_recorded(args) or (kwargs and is_recorded(tuple(kwargs.values()))):
+            # Rules are not followed, so they must not get a plain array that a recorded one stands in for.
+            return self.rule(*map(resolve, args), **{name: resolve(value) for name, value in kwargs.items()})
         return self.function(*args, **kwargs)
 
 

@@ -9,13 +9,18 @@ from diface_tape.graph import Shape
 from diface_tape.primitives.indexing import Key, index, key_shape, take, update
 from diface_tape.primitives.layout import inverse_permutation, permute, reshape
 from diface_tape.record.memory import Buffer, View
-from diface_tape.record.values import RecordedArray, resolve, term, wrap, wrap_array
+from diface_tape.record.values import Recorded, RecordedArray, is_recorded, resolve, term, wrap, wrap_array
 
 
 def as_array(value: Any) -> RecordedArray:
     """``np.asarray`` for anything that may hold recorded values. Even a constant gives a stand-in."""
     value = resolve(value)
     return value if isinstance(value, RecordedArray) else wrap_array(term(value))
+
+
+def as_operand(value: Any) -> Any:
+    """A value that NumPy dispatches on if it holds recorded ones. Numbers keep their weak type."""
+    return as_array(value) if not isinstance(value, Recorded) and is_recorded(value) else value
 
 
 def sliced(array: RecordedArray, key: Key) -> RecordedArray:

@@ -8,7 +8,7 @@ from diface_tape.primitives import elementwise as ew
 from diface_tape.record.memory import View
 from diface_tape.record.rules import covers
 from diface_tape.record.values import RecordedArray, RecordedScalar, wrap
-from diface_tape.record.views import as_array
+from diface_tape.record.views import as_array, as_operand
 
 
 def _part(value: Any, step: Any, back: Any) -> Any:
@@ -20,6 +20,7 @@ def _part(value: Any, step: Any, back: Any) -> Any:
 
 @covers(np.real)
 def _real(val: Any) -> Any:
+    val = as_operand(val)
     if not np.iscomplexobj(val):
         return val if type(val) is RecordedScalar else as_array(val)
     return _part(val, ew.real, lambda z, new: ew.make_complex(new, ew.imag(z)))
@@ -27,6 +28,7 @@ def _real(val: Any) -> Any:
 
 @covers(np.imag)
 def _imag(val: Any) -> Any:
+    val = as_operand(val)
     if not np.iscomplexobj(val):
         return np.zeros(np.shape(val), as_array(val).dtype)[()]
     return _part(val, ew.imag, lambda z, new: ew.make_complex(ew.real(z), new))

@@ -7,9 +7,13 @@ import numpy as np
 
 from diface_tape.graph import zeros
 from diface_tape.primitives.layout import broadcast, cast
+from diface_tape.record.records import from_rows
 from diface_tape.record.rules import covers
 from diface_tape.record.values import RecordedArray, is_recorded, plain, resolve, term
 from diface_tape.record.views import as_array, copied, with_shape
+
+_COPY_MODES: dict[Any, Any] = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}
+"""For the enumeration that NumPy and SciPy pass as ``copy`` among themselves."""
 
 
 def _order(array: RecordedArray, order: str | None) -> str:
@@ -53,9 +57,11 @@ def array(
 ) -> Any:
     if not is_recorded(object):
         return np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin)
+    if dtype is not None and np.dtype(dtype).names:
+        return from_rows(object, np.dtype(dtype))
     if np.dtype(dtype).kind == "O" or (dtype is None and getattr(object, "dtype", None) == np.object_):
         return _object_array(object, copy, ndmin)
-    source = as_array(object)
+    source, copy = as_array(object), _COPY_MODES.get(getattr(copy, "name", None), copy)
     misplaced = order in ("C", "F") and not source.memory.layout.flags[order]
     converted = dtype is not None and np.dtype(dtype) != source.dtype
     if (copy and source is resolve(object)) or misplaced or converted:

@@ -52,13 +52,6 @@ def _sinc(x: Any) -> Any:
     return np.where(small, series, np.sin(far) / far)[()]
 
 
-@covers(np.i0)
-def _i0(x: Any) -> Any:
-    import scipy.special
-
-    return scipy.special.i0(inexact(x))
-
-
 def _frozen(x: Any) -> Any:
     return wrap(STOP_GRADIENT(term(x)))
 

@@ -13,6 +13,7 @@ from diface_tape.graph import Primitive, Shape, Term, zeros
 from diface_tape.primitives import decompositions, linalg, matrices
 from diface_tape.primitives import elementwise as ew
 from diface_tape.primitives.banded import SOLVE_BANDED
+from diface_tape.primitives.determinant import det
 from diface_tape.primitives.exponential import expm
 from diface_tape.primitives.indexing import gather
 from diface_tape.primitives.layout import cast, reshape
@@ -134,7 +135,7 @@ def _inv(call: _Call) -> Term:
 @_takes(sl.det)
 def _det(call: _Call) -> Term:
     a = _matrix(call.a)
-    return call.checked(linalg.det(cast(a, np.result_type(a.dtype, np.float64))), a=a)
+    return call.checked(det(cast(a, np.result_type(a.dtype, np.float64))), a=a)
 
 
 def _turned(a: Term, trans: Any) -> Term:

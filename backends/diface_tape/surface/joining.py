@@ -10,7 +10,7 @@ from diface_tape.primitives import indexing
 from diface_tape.primitives.layout import cast, ravel
 from diface_tape.record.rules import covers
 from diface_tape.record.values import term, wrap
-from diface_tape.record.views import as_array
+from diface_tape.record.views import as_array, as_operand
 from diface_tape.surface.ufuncs import store
 
 
@@ -52,7 +52,7 @@ def _block(arrays: Any) -> Any:
     def outline(item: Any) -> Any:
         if isinstance(item, list | tuple):
             return type(item)(map(outline, item))
-        return np.zeros((1,) * np.ndim(item))
+        return np.zeros((1,) * np.ndim(as_operand(item)))
 
     rank = np.block(outline(arrays)).ndim
 

@@ -9,6 +9,7 @@ from numpy.linalg import LinAlgError
 from diface_tape.graph import Node, Term
 from diface_tape.primitives import decompositions, linalg
 from diface_tape.primitives import elementwise as ew
+from diface_tape.primitives.determinant import det
 from diface_tape.primitives.layout import STOP_GRADIENT, cast, reshape
 from diface_tape.primitives.matrices import as_column, as_row, identity, of_one_dtype, sum_along
 from diface_tape.primitives.matrices import hermitian as mirrored
@@ -77,7 +78,7 @@ def _inv(a: Any) -> Any:
 
 @covers(np.linalg.det)
 def _det(a: Any) -> Any:
-    return wrap(linalg.det(square_matrices(a)))
+    return wrap(det(square_matrices(a)))
 
 
 @covers(np.linalg.slogdet)

@@ -14,7 +14,7 @@ from diface_tape.surface.ufuncs import inexact
 
 @covers(np.trim_zeros)
 def _trim_zeros(filt: Any, trim: str = "fb", **kwargs: Any) -> Any:
-    if np.ndim(filt) != 1:
+    if as_array(filt).ndim != 1:
         return source_of(np.trim_zeros)(filt, trim, **kwargs)
     kept = np.flatnonzero(generic_nonzeros(filt))
     if not kept.size:
@@ -29,7 +29,7 @@ def _trimseq(seq: Any) -> Any:
 
 @covers(np.roots)
 def _roots(p: Any) -> Any:
-    if np.ndim(p) != 1:
+    if as_array(p).ndim != 1:
         raise ValueError("Input must be a rank-1 array.")
     coefficients = _trim_zeros(inexact(p), "f")
     core = _trim_zeros(coefficients, "b")
@@ -48,6 +48,8 @@ def _roots(p: Any) -> Any:
 def _poly(seq_of_zeros: Any) -> Any:
     roots = np.atleast_1d(inexact(seq_of_zeros))
     roots = as_array(np.linalg.eigvals(roots)) if roots.ndim == 2 else roots
+    if not roots.size:
+        return 1.0
     coefficients = np.ones(1, roots.dtype)
     for root in roots:
         coefficients = np.pad(coefficients, (0, 1)) - root * np.pad(coefficients, (1, 0))

@@ -11,7 +11,7 @@ from diface_tape.primitives.layout import permute, ravel, reshape
 from diface_tape.primitives.products import matmul
 from diface_tape.record.rules import covers
 from diface_tape.record.values import term, wrap
-from diface_tape.record.views import as_array
+from diface_tape.record.views import as_array, as_operand
 from diface_tape.surface.ufuncs import composes, store
 
 
@@ -53,6 +53,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 @covers(np.dot)
 def _dot(a: Any, b: Any, out: Any = None) -> Any:
+    a, b = as_operand(a), as_operand(b)
     if np.ndim(a) == 0 or np.ndim(b) == 0:
         return store(np.multiply(wrap(term(a)), wrap(term(b))), out)
     return store(tensordot(a, b, (-1, -min(2, np.ndim(b)))), out)
@@ -60,6 +61,7 @@ def _dot(a: Any, b: Any, out: Any = None) -> Any:
 
 @covers(np.inner)
 def _inner(a: Any, b: Any) -> Any:
+    a, b = as_operand(a), as_operand(b)
     return tensordot(a, b, (-1, -1) if np.ndim(a) and np.ndim(b) else 0)
 
 

@@ -93,7 +93,7 @@ def _type(obj: Any, *rest: Any, **kwargs: Any) -> type:
 
 @covers(getattr, always=True)
 def _getattr(obj: Any, name: str, /, *default: Any) -> Any:
-    if default and _stands_in(obj) and not hasattr(plain_type(obj), name):
+    if default and _stands_in(resolve(obj)) and not hasattr(plain_type(obj), name):
         return default[0]
     try:
         return hooks.get_attribute(name)[obj]
@@ -105,7 +105,7 @@ def _getattr(obj: Any, name: str, /, *default: Any) -> Any:
 
 @covers(hasattr, always=True)
 def _hasattr(obj: Any, name: str, /) -> bool:
-    if _stands_in(obj):
+    if _stands_in(resolve(obj)):
         return hasattr(plain_type(obj), name)
     absent = object()
     return _getattr(obj, name, absent) is not absent

@@ -43,9 +43,10 @@ def _as_strided(x: Any, shape: Any = None, strides: Any = None, subok: bool = Fa
 
 @covers(np.diag)
 def _diag(v: Any, k: int = 0) -> Any:
-    if np.ndim(v) not in (1, 2):
+    v = as_array(v)
+    if v.ndim not in (1, 2):
         raise ValueError("Input must be 1- or 2-d.")
-    return _diagflat(v, k) if np.ndim(v) == 1 else _diagonal(v, k)
+    return _diagflat(v, k) if v.ndim == 1 else _diagonal(v, k)
 
 
 @covers(np.diagflat)

@@ -15,6 +15,7 @@ from diface_tape.primitives import reductions
 from diface_tape.primitives.layout import broadcast, cast, keep_axes, ravel, sum_over, without_axes
 from diface_tape.record.rules import covers
 from diface_tape.record.values import term, wrap
+from diface_tape.record.views import as_operand
 from diface_tape.surface.ufuncs import METHODS, operands, store
 
 _NO_VALUE = inspect.signature(np.sum).parameters["initial"].default
@@ -37,6 +38,8 @@ def _extreme(op: reductions.Extreme) -> Callable[[Term, Shape], Term]:
 
 def _skipping_nans(op: reductions.Extreme, worst: float) -> Callable[[Term, Shape], Term]:
     def rule(x: Term, axes: Shape) -> Term:
+        if x.dtype.kind == "c":
+            return reductions.fold(ew.fmax if op is reductions.MAX else ew.fmin, x, axes)
         if x.dtype.kind != "f" or not axes:
             return _extreme(op)(x, axes)
         missing = ew.isnan(x)
@@ -134,7 +137,8 @@ _reduces_with(np.logical_and, False, np.all)
 def _accumulates_with(ufunc: np.ufunc, function: Any) -> None:
     @covers(function)
     def rule(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-        array = wrap(ravel(term(a))) if axis is None or not np.ndim(a) else a
+        x = term(a)
+        array = wrap(ravel(x) if axis is None or not x.shape else x)
         return store(accumulate(ufunc, array, axis or 0, dtype), out, casting="unsafe")
 
 
@@ -159,7 +163,7 @@ _finds_with(reductions.ARGMIN, np.argmin)
 def _mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Any:
-    x, where = term(a), is_omitted(where) or where
+    x, where = term(a), is_omitted(where) or as_operand(where)
     total = reduce(
         np.add, a, axis, dtype or (None if x.dtype.kind in "fc" else np.float64), keepdims, where=where
     )

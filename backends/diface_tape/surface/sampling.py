@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from diface_tape.primitives.indexing import gather
 from diface_tape.record.rules import covers
 from diface_tape.record.values import is_active, plain, term, wrap
-from diface_tape.record.views import as_array
+from diface_tape.record.views import as_array, as_operand
 from diface_tape.surface.followed import source_of
 from diface_tape.surface.sorting import searchsorted
 from diface_tape.surface.ufuncs import inexact
@@ -58,7 +58,7 @@ def _linspace(
 
 @covers(np.geomspace)
 def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0) -> Any:
-    start, stop = inexact(start), inexact(stop)
+    start, stop = (as_array(end) * np.float64(1) for end in (start, stop))
     if np.any((start == 0) | (stop == 0)):
         raise ValueError("Geometric sequence cannot include zero")
     sign = np.sign(start)
@@ -75,6 +75,7 @@ def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 
 @covers(np.gradient)
 def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    spacings = tuple(map(as_operand, spacings))
     # NumPy has a shortcut for coordinates that happen to be evenly spaced, which drops their derivatives.
     if not any(np.ndim(spacing) and is_active(spacing) for spacing in spacings):
         return source_of(np.gradient)(f, *spacings, axis=axis, edge_order=edge_order)

@@ -40,14 +40,15 @@ def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "
 def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     x = ravel(term(arr)) if axis is None else term(arr)
     axis = normalize_axis_index(axis or 0, len(x.shape))
-    if np.ndim(indices) != len(x.shape):
+    if as_array(indices).ndim != len(x.shape):
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
     return wrap(pick_along(x, _positions(indices, x.shape[axis], axis=axis), axis))
 
 
 @covers(np.choose)
 def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
-    which, *arms = np.broadcast_arrays(as_array(a), *map(as_array, choices))
+    dtype = np.result_type(*(arm if is_weak(arm) else as_array(arm) for arm in choices))
+    which, *arms = np.broadcast_arrays(as_array(a), *(as_array(arm).astype(dtype) for arm in choices))
     if mode == "raise" and np.any((which < 0) | (which >= len(arms))):
         raise ValueError("invalid entry in choice array")
     positions = _positions(which[None], len(arms), "clip" if mode == "raise" else mode)
@@ -88,7 +89,8 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 @covers(np.put)
 def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     target, values = _writable(a, v)
-    target.flat[plain(wrap(ravel(_positions(ind, target.size, mode))))] = values
+    if as_array(values).size:
+        target.flat[plain(wrap(ravel(_positions(ind, target.size, mode))))] = values
 
 
 @covers(np.putmask)
@@ -105,14 +107,14 @@ def _place(arr: Any, mask: Any, vals: Any) -> None:
 
 
 def add_into_bins(bins: Term, weights: Any, length: int) -> Any:
-    parts = np.ones((), np.intp) if weights is None else term(np.multiply(weights, np.float64(1)))
+    parts = np.ones((), np.intp) if weights is None else term(as_array(weights) * np.float64(1))
     return wrap(scatter_add(broadcast(parts, bins.shape), bins, 0, length))
 
 
 @covers(np.bincount)
 def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     bins = as_array(x).astype(np.intp, casting="safe")
-    if bins.ndim != 1 or (weights is not None and np.shape(weights) != bins.shape):
+    if bins.ndim != 1 or (weights is not None and as_array(weights).shape != bins.shape):
         raise ValueError("bincount takes a one-dimensional array, and weights of the same length")
     if np.any(bins < 0):
         raise ValueError("'list' argument must have no negative elements")

@@ -67,7 +67,7 @@ def _transpose(a: Any, axes: Any = None) -> Any:
     order = normalize_axis_tuple(range(array.ndim)[::-1] if axes is None else axes, array.ndim)
     if len(order) != array.ndim:
         raise ValueError("axes don't match array")
-    return permuted(array, order)
+    return a if type(a) is RecordedScalar else permuted(array, order)
 
 
 def _permutes_axes(function: Any) -> None:
@@ -91,6 +91,8 @@ def _adds_or_drops_axes(function: Any, several: bool) -> None:
             return function(a, *args, **kwargs)
         array = as_array(a)
         shape = function(blank(array), *args, **kwargs).shape
+        if type(a) is RecordedScalar and not a.weak and not shape:
+            return a
         return array if shape == array.shape else with_shape(array, shape)
 
     covers(function)(
@@ -120,7 +122,8 @@ def _broadcast_arrays(*arrays: Any, subok: bool = False) -> Any:
 def _flip(m: Any, axis: Any = None) -> Any:
     array = as_array(m)
     axes = normalize_axis_tuple(range(array.ndim) if axis is None else axis, array.ndim)
-    return sliced(array, tuple(range(n)[:: -1 if i in axes else 1] for i, n in enumerate(array.shape)))
+    flipped = sliced(array, tuple(range(n)[:: -1 if i in axes else 1] for i, n in enumerate(array.shape)))
+    return flipped if array.ndim else array[()]
 
 
 @covers(np.roll)

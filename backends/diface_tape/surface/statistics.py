@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from diface_tape.primitives.layout import STOP_GRADIENT
+from diface_tape.primitives.linalg import root
 from diface_tape.record.rules import covers
 from diface_tape.record.scope import no_rule
 from diface_tape.record.values import is_active, is_recorded, plain, term, wrap
-from diface_tape.record.views import as_array
+from diface_tape.record.views import as_array, as_operand
 from diface_tape.surface.followed import source_of
 from diface_tape.surface.reductions import axes_of
 from diface_tape.surface.selecting import add_into_bins
 from diface_tape.surface.sorting import pick_along, searchsorted, sort
-from diface_tape.surface.ufuncs import inexact, store
+from diface_tape.surface.ufuncs import inexact, is_weak, store
 
 
-def _moments(root: bool, skip_nans: bool, function: Any) -> None:
+def _moments(is_deviation: bool, skip_nans: bool, function: Any) -> None:
     @covers(function)
     def rule(
         a: Any,
@@ -46,7 +47,7 @@ def _moments(root: bool, skip_nans: bool, function: Any) -> None:
             count = np.sum(np.broadcast_to(where, x.shape), axis, keepdims=keepdims is True)
         freedom = np.maximum(count - (ddof if correction is None else correction), 0).astype(total.dtype)
         variance = total / (np.where(freedom > 0, freedom, np.nan) if skip_nans else freedom)
-        return store(np.sqrt(variance) if root else variance, out, casting="unsafe")
+        return store(wrap(root(term(variance))) if is_deviation else variance, out, casting="unsafe")
 
 
 _moments(False, False, np.var)
@@ -120,7 +121,8 @@ def _ranks(q: Any, counts: Any, method: str) -> Any:
 
 
 def _quantiles(a: Any, q: Any, axis: Any, keepdims: Any, method: str, skip_nans: bool) -> Any:
-    x, q = inexact(a), as_array(q).astype(np.float64)
+    x = inexact(a)
+    x, q = x if is_weak(q) else x.astype(np.result_type(x, np.float64)), as_array(q).astype(np.float64)
     if not np.all((q >= 0) & (q <= 1)):
         raise ValueError("Quantiles must be in the range [0, 1], and percentiles in [0, 100]")
     axes = axes_of(axis, x.ndim)
@@ -158,7 +160,7 @@ def _quantile_rule(function: Any, whole: int, skip_nans: bool) -> None:
     ) -> Any:
         if weights is not None:
             return source_of(function)(a, q, axis, out, False, method, keepdims, weights=weights)
-        return store(_quantiles(a, as_array(q) / whole, axis, keepdims, method, skip_nans), out)
+        return store(_quantiles(a, q / whole if is_weak(q) else as_array(q) / whole, axis, keepdims, method, skip_nans), out)
 
 
 def _median_rule(function: Any, skip_nans: bool) -> None:
@@ -183,9 +185,10 @@ def _bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -
         if is_active(a):
             raise no_rule(f"np.histogram cannot be recorded with bins={bins!r}.", "Give the number of bins.")
         return np.histogram_bin_edges(plain(a), bins, plain(range))
+    a, bins = as_operand(a), as_operand(bins)
     if np.ndim(bins):
-        return as_array(bins) if is_recorded(bins) else np.asarray(bins)
-    low, high = (np.min(a), np.max(a)) if range is None else range
+        return bins if is_recorded(bins) else np.asarray(bins)
+    low, high = range if range is not None else (np.min(a), np.max(a)) if np.size(a) else (0, 1)
     margin = 0.5 if low == high else 0.0
     return np.linspace(low - margin, high + margin, bins + 1)
 

@@ -26,7 +26,7 @@ from diface_tape.record.values import (
     wrap,
     wrap_array,
 )
-from diface_tape.record.views import as_array
+from diface_tape.record.views import as_array, as_operand
 from diface_tape.surface.subscripts import flat_positions
 
 METHODS: dict[tuple[np.ufunc, str], Callable[..., Any]] = {}
@@ -87,7 +87,7 @@ def call(ufunc: np.ufunc, *inputs: Any) -> Any:
                     raise missing_rule(_qualified(ufunc), active_positions(inputs))
         return wrap(op(*terms))
     if ufunc in COMPOSED:
-        return COMPOSED[ufunc](*inputs)
+        return COMPOSED[ufunc](*map(as_operand, inputs))
     if load_rules():
         return call(ufunc, *inputs)
     if is_active(inputs):
@@ -116,6 +116,8 @@ def composes(*ufuncs: Any) -> Callable[[Any], Any]:
 def store(result: Any, out: Any, where: Any = True, casting: Any = "same_kind") -> Any:
     """Honour ``out=`` and ``where=``."""
     out = out[0] if isinstance(out, tuple) else out
+    if out is Ellipsis:
+        return as_array(store(result, None, where))
     if out is None:
         return result if where is True else np.where(where, result, np.zeros((), result.dtype))
     if not np.can_cast(result.dtype, out.dtype, casting) and out.dtype != object:
@@ -152,13 +154,13 @@ def apply(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> 
     if dtype is not None and np.dtype(dtype) != bool:
         inputs = tuple(wrap(cast(term(value), dtype)) for value in inputs)
     result = (
-        COMPOSED[ufunc](*inputs, **kwargs)
+        COMPOSED[ufunc](*map(as_operand, inputs), **kwargs)
         if ufunc.signature and ufunc in COMPOSED
         else call(ufunc, *inputs)
     )
     if ufunc.nout > 1:
         return tuple(
-            store(part, target, where, casting) for part, target in zip(result, out or [None] * ufunc.nout)
+            store(part, target, where, casting) for part, target in zip(result, out if type(out) is tuple else [out] * ufunc.nout)
         )
     return store(result, out, where, casting)
 
@@ -236,7 +238,7 @@ composes(np.logaddexp2)(
     lambda x, y: np.logaddexp(np.multiply(x, math.log(2)), np.multiply(y, math.log(2))) / math.log(2)
 )
 composes(np.divmod)(lambda x, y: (np.floor_divide(x, y), np.remainder(x, y)))
-composes(np.modf)(lambda x: (np.subtract(x, np.trunc(x)), np.trunc(x)))
+composes(np.modf)(lambda x: (inexact(x) - np.trunc(x), np.trunc(inexact(x))))
 composes(np.ldexp)(lambda x, n: np.multiply(x, np.exp2(n, dtype=inexact(x).dtype)))
 
 

@@ -1,0 +1,142 @@
+"""Special functions against mpmath, to second order, in the tails and at removable singularities."""
+
+import mpmath as mp
+import numpy as np
+import pytest
+from scipy import special as sp
+
+import diface as di
+from support import EXACT, assert_close
+
+
+def scaled_i(v):
+    return lambda x: mp.besseli(v, x) * mp.exp(-x)
+
+
+def scaled_k(v):
+    return lambda x: mp.besselk(v, x) * mp.exp(x)
+
+
+def student(df, t):
+    return mp.betainc(df / 2, 0.5, 0, df / (df + t * t), regularized=True) / 2
+
+
+PAIRS = {
+    "gammaln": (sp.gammaln, lambda x: mp.log(abs(mp.gamma(x))), [-2.5, 1e-8, 3, 1e8]),
+    "rgamma": (sp.rgamma, mp.rgamma, [-3, 0, 0.5, 30]),
+    "digamma": (sp.digamma, mp.digamma, [-1.25, 1e-5, 1e6]),
+    "betaln": (lambda a: sp.betaln(a, 0.5), lambda a: mp.log(mp.beta(a, 0.5)), [1e-6, 99, 101, 1e10]),
+    "erfc": (sp.erfc, mp.erfc, [-6, 0.1, 25]),
+    "erfcx": (sp.erfcx, lambda x: mp.erfc(x) * mp.exp(x * x), [-5, 0, 24, 26, 1e6]),
+    "dawsn": (sp.dawsn, lambda x: mp.sqrt(mp.pi) / 2 * mp.exp(-x * x) * mp.erfi(x), [-1e4, 0.3, 26]),
+    "log_ndtr": (
+        sp.log_ndtr,
+        lambda x: mp.log1p(-mp.ncdf(-x)) if x > 0 else mp.log(mp.ncdf(x)),
+        [-1e4, -40, 0, 30],
+    ),
+    "erfinv": (sp.erfinv, mp.erfinv, [1e-20, 1 - 1e-12]),
+    "expit": (sp.expit, lambda x: 1 / (1 + mp.exp(-x)), [-700, 0.1, 45]),
+    "log_expit": (sp.log_expit, lambda x: -mp.log1p(mp.exp(-x)), [-45, 0, 700]),
+    "exprel": (sp.exprel, lambda x: mp.hyp1f1(1, 2, x), [-1e5, 0, 1e-9, 0.49, 0.51, 300]),
+    "boxcox": (
+        lambda p: sp.boxcox(3.0, p),
+        lambda p: mp.log(3) * mp.hyp1f1(1, 2, p * mp.log(3)),
+        [0, 1e-10, 2],
+    ),
+    "zeta": (sp.zeta, mp.zeta, [-1.5, 0.5, 1.001, 2, 40]),
+    "hurwitz": (lambda s: sp.zeta(s, 30.0), lambda s: mp.zeta(s, 30), [1.5, 12]),
+    "lambertw": (lambda x: sp.lambertw(x).real, lambda x: mp.lambertw(x).real, [-0.3, 0, 1e8]),
+    "j1": (sp.j1, lambda x: mp.besselj(1, x), [0, 1e-3, 50]),
+    "i1": (sp.i1, lambda x: mp.besseli(1, x), [0, 1e-9, 0.99, 300]),
+    "i0e": (sp.i0e, scaled_i(0), [1e-9, 199, 201, 1e9]),
+    "i1e": (sp.i1e, scaled_i(1), [1e-9, 401, 1e9]),
+    "ive": (lambda x: sp.ive(2.5, x), scaled_i(2.5), [0.1, 1500, 1e8]),
+    "k1e": (sp.k1e, scaled_k(1), [1e-6, 1e9]),
+    "spherical_jn": (lambda x: sp.spherical_jn(0, x), mp.sinc, [0, 1e-5, 40]),
+    "ellipk": (sp.ellipk, mp.ellipk, [-3, 0, 0.999]),
+    "spence": (sp.spence, lambda x: mp.polylog(2, 1 - x), [0.6, 1]),
+    "gammainc in a": (
+        lambda a: sp.gammainc(a, 0.7),
+        lambda a: mp.gammainc(a, 0, 0.7, regularized=True),
+        [1e-3, 0.7, 60],
+    ),
+    "gammaincc in a": (
+        lambda a: sp.gammaincc(a, 200.0),
+        lambda a: mp.gammainc(a, 200, regularized=True),
+        [0.01, 190, 205],
+    ),
+    "betainc in a": (
+        lambda a: sp.betainc(a, 0.3, 0.9),
+        lambda a: mp.betainc(a, 0.3, 0, 0.9, regularized=True),
+        [0.01, 3, 500],
+    ),
+    "betainc in b": (
+        lambda b: sp.betainc(40.0, b, 0.4),
+        lambda b: mp.betainc(40, b, 0, 0.4, regularized=True),
+        [0.1, 59, 150],
+    ),
+    "stdtr in df": (lambda df: sp.stdtr(df, -2.5), lambda df: student(df, mp.mpf(-2.5)), [0.5, 4, 100]),
+}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_relative_accuracy(name):
+    f, exact, points = PAIRS[name]
+    for point in map(float, points):
+        with mp.workdps(90):
+            step = mp.mpf(10) ** -22
+            below, at, above = (exact(mp.mpf(point) + k * step) for k in (-1, 0, 1))
+            wanted = float((above - below) / (2 * step)), float((above - 2 * at + below) / step**2)
+        _, slope, curvature = di.value_derivative_and_second_derivative(f, point, backend="tape")
+        assert slope == pytest.approx(wanted[0], rel=1e-10, abs=0), point
+        assert curvature == pytest.approx(wanted[1], rel=1e-8, abs=0), point
+
+
+@pytest.mark.parametrize("name", ["gammaln", "betaln", "log_ndtr", "expit", "spherical_jn"])
+def test_jax_is_as_accurate(name):
+    f, x = PAIRS[name][0], np.array(PAIRS[name][2], float)
+
+    def total(x):
+        return np.sum(f(x)), f(x)
+
+    got, want = (di.prepare_hvp(total, x, has_aux=True, backend=b).with_value(x, tangent=1 + 0 * x) for b in EXACT)
+    np.testing.assert_allclose([got[0][1], *got[1:]], [want[0][1], *want[1:]], rtol=1e-8)
+
+
+@pytest.mark.parametrize("backend", EXACT)
+def test_zero_times_log_zero(backend):
+    def f(p):
+        return np.sum(sp.xlogy([0, 2], p) + sp.xlog1py([0, 0], -1 - 0 * p) + sp.rel_entr([0, 0], p))
+
+    assert_close(di.prepare_gradient(f, np.ones(2), backend=backend)(np.array([0, 0.5])), [0, 4])
+
+
+def test_logsumexp_at_extremes():
+    x = np.array([[1000, 1000, -np.inf], [-np.inf] * 3])
+    value, gradient = di.value_and_gradient(
+        lambda x: sp.logsumexp(sp.logsumexp(x, axis=1)), x, backend="tape"
+    )
+    assert_close(value, 1000 + np.log(2))
+    assert_close(gradient, [[0.5, 0.5, 0], [0, 0, 0]])
+    weights = di.gradient(lambda b: sp.logsumexp([0.0, 1.0], b=b), np.array([1.0, 0.0]), backend="tape")
+    assert_close(weights, [1, np.e])
+
+
+@pytest.mark.parametrize("backend", EXACT)
+@pytest.mark.parametrize(
+    "f", [lambda v: sp.jv(v, 2.0), lambda x: sp.struve(0, x), lambda n: sp.polygamma(n, 2.0)]
+)
+def test_no_rule_is_a_clear_error(f, backend):
+    with pytest.raises(di.NoRuleError, match=r"scipy\.special"):
+        di.derivative(f, 1.0, backend=backend)
+
+
+@pytest.mark.parametrize("backend", EXACT)
+def test_single_precision(backend):
+    def f(x):
+        return sp.gammaln(x) + sp.log_ndtr(x) + sp.i0e(x) + sp.expit(x) + sp.gammainc(x, x) + sp.betaln(x, x)
+
+    x = np.array([0.5, 3], np.float32)
+    got = di.prepare_pushforward(f, x, backend=backend)(x, tangent=x)
+    assert got.dtype == np.float32
+    assert_close(got, di.pushforward(f, x.astype(float), tangent=x.astype(float), backend="tape"), 1e-5)
