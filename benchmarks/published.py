@@ -19,9 +19,9 @@ import warnings
 import autograd
 import autograd.numpy
 import numpy as np
-from published_sample import sample
 
 import diface as di
+from published_sample import sample
 
 TOLERANCE = 1e-5
 
@@ -78,7 +78,9 @@ def with_diface(problem, backend):
 
 @contextlib.contextmanager
 def numpy_swapped(package):
-    users = [m for name, m in list(sys.modules.items()) if name.startswith(package) and vars(m).get("np") is np]
+    users = [
+        m for name, m in list(sys.modules.items()) if name.startswith(package) and vars(m).get("np") is np
+    ]
     for module in users:
         module.np = autograd.numpy
     try:

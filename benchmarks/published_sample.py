@@ -19,7 +19,11 @@ def members(module, kind, pattern):
 
 
 def made(kind, *args):
-    with contextlib.suppress(Exception), contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+    with (
+        contextlib.suppress(Exception),
+        contextlib.redirect_stdout(io.StringIO()),
+        warnings.catch_warnings(action="ignore"),
+    ):
         return kind(*args)
 
 
@@ -52,12 +56,16 @@ def scipy_problems():
         (name, lambda y, f=f: f(0.7, y))
         for name, f in members("scipy.integrate._ivp.tests.test_ivp", inspect.isfunction, "fun_.*")
     ]
-    for name, f in members("scipy.integrate.tests.test_bvp", inspect.isfunction, r"(?!test).*_(fun|bc)(_with_parameters)?"):
+    for name, f in members(
+        "scipy.integrate.tests.test_bvp", inspect.isfunction, r"(?!test).*_(fun|bc)(_with_parameters)?"
+    ):
         extra = (np.array([1.3, 0.8]),) * (len(inspect.signature(f).parameters) - 2)
         if name.endswith(("bc", "bc_with_parameters")):
             found.append((name, lambda y, f=f, extra=extra: f(y, y[::-1] ** 2, *extra)))
         else:
-            found.append((name, lambda y, f=f, extra=extra: f(np.linspace(0, 1, 3), np.outer(y, [1, 2, 3]), *extra)))
+            found.append(
+                (name, lambda y, f=f, extra=extra: f(np.linspace(0, 1, 3), np.outer(y, [1, 2, 3]), *extra))
+            )
     tests = "scipy.optimize.tests.test_"
     found += members(tests + "least_squares", inspect.isfunction, "(fun|jac)_.*")
     found += members(tests + "nonlin", inspect.isfunction, r"F\w*|pressure")

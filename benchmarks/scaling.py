@@ -16,10 +16,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import problems
-import report
 
 import diface as di
+import problems
+import report
 
 SLACK = 3
 NOISE_BYTES = 2 * 2**20

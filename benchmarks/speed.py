@@ -15,11 +15,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import problems
-import report
 from scipy.optimize._numdiff import approx_derivative
 
 import diface as di
+import problems
+import report
 
 JAX_OPERATORS = {"gradient": jax.grad, "jacobian": jax.jacfwd, "hessian": jax.hessian}
 
@@ -67,7 +67,9 @@ def advect(operator, workload):
     """Its gradients can be staged, and are; it traces other derivatives at each call."""
     library, (f, args) = optional("advect"), workload(np)
     try:
-        derivative = library.grad(library.stage(f, *args)) if operator == "gradient" else getattr(library, operator)(f)
+        derivative = (
+            library.grad(library.stage(f, *args)) if operator == "gradient" else getattr(library, operator)(f)
+        )
         derivative(*args)
     except Exception as error:
         raise Unavailable(f"raises {type(error).__name__}") from None

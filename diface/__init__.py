@@ -1,7 +1,7 @@
 """Derivatives of the function you already have, on any of several backends."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+import importlib as _importlib
+import typing as _typing
 
 from diface._core import registry as _registry
 from diface._core.linearize import linearize
@@ -37,6 +37,7 @@ from diface._errors import (
     ShapeError,
     UnsupportedTypeError,
 )
+from diface._implicit import argmin, fixed_point, root
 from diface._prepare.operators import (
     prepare_derivative,
     prepare_gradient,
@@ -48,10 +49,14 @@ from diface._prepare.operators import (
     prepare_second_derivative,
 )
 from diface._prepare.prepared import Prepared
+from diface._rules import custom_rule, differentiate_with
+from diface._sparse import Sparse, hessian_sparsity, jacobian_sparsity, plot_sparsity
 from diface._values.containers import register_type
+from diface._values.ties import Transposed, tie
+from diface._values.vector import ravel
 from diface.protocol import Backend
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from diface_finite_diff import FiniteDiff
     from diface_jax import JAX
     from diface_tape import Tape
@@ -74,15 +79,24 @@ __all__ = [
     "ResourceError",
     "SecondOrder",
     "ShapeError",
+    "Sparse",
     "Tape",
     "Torch",
+    "Transposed",
     "UnsupportedTypeError",
+    "argmin",
+    "custom_rule",
     "derivative",
+    "differentiate_with",
+    "fixed_point",
     "gradient",
     "hessian",
+    "hessian_sparsity",
     "hvp",
     "jacobian",
+    "jacobian_sparsity",
     "linearize",
+    "plot_sparsity",
     "prepare_derivative",
     "prepare_gradient",
     "prepare_hessian",
@@ -93,9 +107,12 @@ __all__ = [
     "prepare_second_derivative",
     "pullback",
     "pushforward",
+    "ravel",
     "register_backend",
     "register_type",
+    "root",
     "second_derivative",
+    "tie",
     "value_and_derivative",
     "value_and_gradient",
     "value_and_jacobian",
@@ -107,21 +124,15 @@ __all__ = [
 ]
 
 
-_LATER = {
-    **dict.fromkeys(["tie", "Transposed", "ravel"], "diface._values.public"),
-    **dict.fromkeys(["Sparse", "jacobian_sparsity", "hessian_sparsity", "plot_sparsity"], "diface._sparse"),
-    **dict.fromkeys(["custom_rule", "differentiate_with"], "diface._rules"),
-    **dict.fromkeys(["root", "fixed_point", "argmin"], "diface._implicit"),
-}
-
-
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> _typing.Any:
     """Load a backend or a submodule on first use, so that importing diface stays light."""
     if name in ("scipy", "testing"):
-        return importlib.import_module(f"diface.{name}")
-    if name in _LATER:
-        return getattr(importlib.import_module(_LATER[name]), name)
+        return _importlib.import_module(f"diface.{name}")
     for backend, (_, class_name) in _registry.BUILT_IN.items():
         if name == class_name:
             return _registry.built_in_class(backend)
     raise AttributeError(f"module 'diface' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, "scipy", "testing"})

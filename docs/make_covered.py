@@ -2,9 +2,7 @@
 
 import functools
 import importlib
-import itertools
 import re
-import types
 from pathlib import Path
 
 import diface_tape.surface  # noqa: F401  (it registers the rules)
@@ -14,12 +12,28 @@ from diface_tape.surface.ufuncs import COMPOSED
 
 PAGE = Path(__file__).with_name("covered.md")
 MARK = "<!-- Everything below is written by make_covered.py. -->"
-MODULES = """
-    numpy numpy.linalg numpy.fft numpy.lib.stride_tricks numpy.polynomial.polyutils
-    scipy.special scipy.linalg scipy.fft scipy.stats scipy.integrate scipy.interpolate scipy.signal
-    scipy.ndimage scipy.spatial.distance scipy.optimize
-    builtins math cmath operator statistics
-""".split()
+MODULES = [
+    "numpy",
+    "numpy.linalg",
+    "numpy.fft",
+    "numpy.lib.stride_tricks",
+    "numpy.polynomial.polyutils",
+    "scipy.special",
+    "scipy.linalg",
+    "scipy.fft",
+    "scipy.stats",
+    "scipy.integrate",
+    "scipy.interpolate",
+    "scipy.signal",
+    "scipy.ndimage",
+    "scipy.spatial.distance",
+    "scipy.optimize",
+    "builtins",
+    "math",
+    "cmath",
+    "operator",
+    "statistics",
+]
 # Sparse matrices and pandas have a page and tests of their own.
 ELSEWHERE = ("scipy.sparse", "pandas")
 

@@ -26,7 +26,9 @@ def describe(name, obj):
         return [f"{name} is a {base.__name__}" for base in obj.__bases__]
     # A backend's methods are pinned once, on the base class.
     is_backend = any(base.__name__ == "Backend" for base in obj.__mro__[1:])
-    members = {} if is_backend else {key: value for key, value in vars(obj).items() if not key.startswith("_")}
+    members = (
+        {} if is_backend else {key: value for key, value in vars(obj).items() if not key.startswith("_")}
+    )
     made_by_users = is_backend or obj.__name__ in ("Transposed", "Compiled")
     lines = [name + parameters(obj) if made_by_users else name]
     return lines + [line for key, value in members.items() for line in describe(f"{name}.{key}", value)]

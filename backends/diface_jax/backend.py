@@ -108,7 +108,10 @@ def _run(task: Task, arrays: Arrays, staged: Staged, placement: Placement) -> Ar
             return call_jax(results, (arrays, staged.captured), {})
     # What owes nothing to an enclosing transformation is computed at once, in its own precision.
     apart = staged.jittable and not staged.enclosed and task.function is not None and inside_transformation()
-    with jax.core.eval_context() if apart else contextlib.nullcontext():
-        with precision(staged.x64), placement.context():
-            placed = placement.move(arrays)
-            return placement.finish(results(placed, staged.captured), placed[: task.n_active])
+    with (
+        jax.core.eval_context() if apart else contextlib.nullcontext(),
+        precision(staged.x64),
+        placement.context(),
+    ):
+        placed = placement.move(arrays)
+        return placement.finish(results(placed, staged.captured), placed[: task.n_active])

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from diface._core.call import Call, Output
-from diface._values.leaves import Spec, convert, spec_of
 from diface._values.jax_sparse import has_traced_indices, with_indices
+from diface._values.leaves import Spec, convert, spec_of
 from diface._values.structure import Leaf, Structure, build_derivative, rebuild, walk
 from diface.protocol import Array, Arrays
 

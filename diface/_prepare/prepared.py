@@ -13,7 +13,6 @@ from diface._prepare.signature import signature_difference, signature_of
 from diface._prepare.variant import Variant
 from diface._values.flatten import Role, flatten
 from diface._values.leaves import is_live
-from diface._values.structure import Structure
 from diface.protocol import Arrays, adapter, warn
 
 _MAX_VARIANTS = 16

@@ -97,7 +97,9 @@ class _Checks:
         if not _is_leaf_itself(example, structure.spec):
             raise _NotPlain
         either = self._any_double and kind in _DOUBLES and not structure.active
-        self.conditions.append(f"type({name}) in doubles" if either else self._fits(name, example, structure.spec))
+        self.conditions.append(
+            f"type({name}) in doubles" if either else self._fits(name, example, structure.spec)
+        )
         if not structure.active:
             self.passive.append(name)
         return [name] * structure.active
@@ -154,7 +156,11 @@ def _is_leaf_itself(arg: Any, spec: Spec) -> bool:
     """False where flattening converts the argument, as for an integer."""
     if type(arg) in (float, complex):
         return True
-    return (type(arg) is np.ndarray or spec.kind != "numpy") and hasattr(arg, "dtype") and arg.dtype == spec.dtype
+    return (
+        (type(arg) is np.ndarray or spec.kind != "numpy")
+        and hasattr(arg, "dtype")
+        and arg.dtype == spec.dtype
+    )
 
 
 def _specialised(general: Assembler, results: Sequence[Array]) -> Assembler:

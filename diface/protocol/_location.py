@@ -36,7 +36,9 @@ def describe_line(places: Iterable[tuple[FrameType, int]]) -> str:
     if not outside:
         return "at an unknown line"
     filename, number = next((place for place in outside if not is_library_file(place[0])), outside[0])
-    return f"at {os.path.basename(filename)}:{number}   {linecache.getline(filename, number).strip()}".rstrip()
+    return (
+        f"at {os.path.basename(filename)}:{number}   {linecache.getline(filename, number).strip()}".rstrip()
+    )
 
 
 def user_line() -> str:

@@ -3,9 +3,9 @@ import sys
 
 import numpy as np
 import pytest
-from support import BACKENDS, child_environment
 
 import diface as di
+from support import BACKENDS, child_environment
 
 X = np.array([1.0, 2.0])
 BAD = {

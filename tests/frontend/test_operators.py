@@ -4,9 +4,9 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
-from support import BACKENDS, assert_close, tolerance
 
 import diface as di
+from support import BACKENDS, assert_close, tolerance
 
 X, V, W = np.array([0.5, -1.5, 2.0]), np.array([1.0, 2.0, -1.0]), np.array([3.0, -2.0])
 Pair = namedtuple("Pair", "a b")

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from support import assert_close
 
 import diface as di
+from support import assert_close
 
 X = np.array([0.5, 2.0])
 

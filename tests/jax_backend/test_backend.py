@@ -2,15 +2,14 @@
 
 import math
 
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import assert_close
 
 import diface as di
+from support import assert_close
 
 X = np.array([0.3, -0.7, 1.1])
 GRADIENT, HESSIAN = np.sin(X) + X * np.cos(X), np.diag(2 * np.cos(X) - X * np.sin(X))

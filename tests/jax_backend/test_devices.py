@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
-from support import assert_close
 
 import diface as di
+from support import assert_close
 
 X = np.linspace(0.1, 1, 8)
 HESSIAN = np.diag(2 * np.cos(X) - X * np.sin(X))

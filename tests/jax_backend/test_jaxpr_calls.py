@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from support import assert_close
 
 import diface as di
+from support import assert_close
 
 X = np.array([0.3, -0.7, 1.1])
 

@@ -8,9 +8,9 @@ import jax.scipy.special as sp
 import numpy as np
 import pytest
 from jax import lax
-from support import assert_close
 
 import diface as di
+from support import assert_close
 
 RNG = np.random.default_rng(0)
 X = np.array([0.3, -0.7, 1.1, 0.55, -0.2, 0.9])

@@ -10,14 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from native.programs import compiled
-from support import assert_close
 
 import diface as di
 from diface_tape.executors import choice
 from diface_tape.executors.native import executable, segment
 from diface_tape.primitives import elementwise as ew
 from diface_tape.primitives import indexing, layout
+from native.programs import compiled
+from support import assert_close
 
 NATIVE = di.Tape(compile="native")
 Point = collections.namedtuple("Point", "x y")

@@ -6,15 +6,15 @@ import mpmath
 import numpy as np
 import pytest
 import scipy.special
-from native.programs import assert_agree, both, compiled
 
-import diface_tape.primitives.special  # noqa: F401
+import diface_tape.primitives.special
 import diface_tape.surface  # noqa: F401
 from diface_tape.executors.native.elementary import VECTORISED
 from diface_tape.executors.native.stages import is_native
 from diface_tape.graph import PRIMITIVES, new_input
 from diface_tape.primitives import elementwise as ew
 from diface_tape.primitives import indexing, layout, reductions
+from native.programs import assert_agree, both, compiled
 
 DTYPES = [np.dtype(code) for code in ("f8", "f4", "i8", "i4", "i1", "u8", "u1", "?")]
 
@@ -22,7 +22,9 @@ DTYPES = [np.dtype(code) for code in ("f8", "f4", "i8", "i4", "i1", "u8", "u1", 
 def edges(dtype):
     if dtype.kind == "f":
         info = np.finfo(dtype)
-        return np.array([0.0, -0.0, 1, -1, 0.3, -2.5, np.inf, -np.inf, np.nan, info.max, info.tiny / 8], dtype)
+        return np.array(
+            [0.0, -0.0, 1, -1, 0.3, -2.5, np.inf, -np.inf, np.nan, info.max, info.tiny / 8], dtype
+        )
     if dtype.kind == "b":
         return np.array([False, True])
     return np.array([0, 1, 7, np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
@@ -90,7 +92,9 @@ def test_elementary_functions_are_right_to_a_few_ulps(name):
     rng = np.random.default_rng(0)
     sizes = np.concatenate([10 ** rng.uniform(-320, 308, 200), 10 ** rng.uniform(-3, 2.87, 500)])
     quarter_turns = np.pi / 2 * rng.integers(1, 600_000, 100)
-    x = np.concatenate([sizes, -sizes, 1 + rng.normal(size=100) * 1e-5, quarter_turns, [709.7, -744.0, -710.0]])
+    x = np.concatenate(
+        [sizes, -sizes, 1 + rng.normal(size=100) * 1e-5, quarter_turns, [709.7, -744.0, -710.0]]
+    )
     x = x[x > {"log": 0, "log1p": -1}.get(name, -1e3 if "exp" in name else -np.inf)]
     x = x[x < (709.78 if "exp" in name else np.inf)]
     (got,) = compiled(lambda x: [PRIMITIVES[name](x)], x)(x)

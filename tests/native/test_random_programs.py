@@ -1,4 +1,5 @@
 import pytest
+
 from native.programs import RandomProgram, assert_agree
 
 

@@ -9,9 +9,9 @@ import types
 import numpy as np
 import pytest
 import scipy.interpolate
-from support import EXACT, assert_close
 
 import diface as di
+from support import EXACT, assert_close
 
 X = np.array([1.0, 2.0])
 RATE = 2.0

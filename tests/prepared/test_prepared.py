@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.special
-from support import BACKENDS, EXACT, EXECUTORS, assert_close
 
 import diface as di
+from support import BACKENDS, EXACT, EXECUTORS, assert_close
 
 X = np.array([1.0, 2.0, 3.0])
 COMPILING = [*EXECUTORS, "jax"]

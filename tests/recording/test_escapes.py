@@ -14,9 +14,9 @@ import pytest
 import scipy.integrate
 import scipy.ndimage
 import scipy.special
-from support import EXACT, assert_close
 
 import diface as di
+from support import EXACT, assert_close
 
 X = np.array([1.0, 2.0])
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support import BACKENDS, EXACT, assert_close, tolerance
 
 import diface as di
+from support import BACKENDS, EXACT, assert_close, tolerance
 
 X = np.array([0.5, 1.5])
 

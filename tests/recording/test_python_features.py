@@ -11,9 +11,9 @@ import traceback
 import numpy as np
 import pytest
 import scipy.optimize
-from support import assert_close, directional
 
 import diface as di
+from support import assert_close, directional
 
 X = np.array([0.7, 1.3, 0.4])
 CALLS = 0

@@ -3,9 +3,9 @@
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import EXECUTORS, assert_close, directional
 
 import diface as di
+from support import EXECUTORS, assert_close, directional
 
 SOURCES = [
     lambda x: np.zeros((4, 6)),

@@ -39,8 +39,14 @@ def doubled_in_place(pairs, x):
     return array
 
 
-each(math, "acos asin atan asinh atanh cbrt cos cosh degrees erf erfc exp exp2 expm1 fabs", lambda u, x: u(x[0]))
-each(math, "gamma lgamma log log10 log1p log2 radians sin sinh sqrt tan tanh modf frexp", lambda u, x: u(x[0]))
+each(
+    math,
+    "acos asin atan asinh atanh cbrt cos cosh degrees erf erfc exp exp2 expm1 fabs",
+    lambda u, x: u(x[0]),
+)
+each(
+    math, "gamma lgamma log log10 log1p log2 radians sin sinh sqrt tan tanh modf frexp", lambda u, x: u(x[0])
+)
 each(math, "acosh", lambda u, x: u(1 + x[0]))
 each(math, "atan2 copysign fmod hypot log nextafter pow remainder", lambda u, x: u(x[1], x[0]))
 each(math, "hypot fma", lambda u, x: u(*x))
@@ -69,7 +75,9 @@ each(builtins, "getattr", lambda u, x: u(x, "T") * u(float(x[0]), "ndim", 2))
 each(builtins, "setattr", stored)
 each(builtins, "enumerate", doubled_in_place)
 each(builtins, "zip", lambda u, x: doubled_in_place(lambda array: u(range(3), array), x))
-each(operator, "add sub mul truediv pow matmul iadd isub imul itruediv ipow", lambda u, x: u(np.ones(3) * 2, x))
+each(
+    operator, "add sub mul truediv pow matmul iadd isub imul itruediv ipow", lambda u, x: u(np.ones(3) * 2, x)
+)
 each(operator, "imatmul", lambda u, x: u(np.ones((3, 3)), np.outer(x, x)))
 each(operator, "abs neg", lambda u, x: u(-x))
 each(operator, "getitem", lambda u, x: u(V, np.argmax(x)) * x)

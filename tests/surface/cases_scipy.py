@@ -137,7 +137,9 @@ scipy_linalg(
 scipy_linalg(
     "lu_solve", lambda a: flat(*(sl.lu_solve(sl.lu_factor(a), a[0] ** 2, t) for t in (0, 2))), Z[[1, 2, 0]]
 )
-scipy_linalg("solve_banded", lambda ab: sl.solve_banded((2, 1), ab, ab[0]), real(4, 5) + 4 * np.eye(4)[:, 1:2])
+scipy_linalg(
+    "solve_banded", lambda ab: sl.solve_banded((2, 1), ab, ab[0]), real(4, 5) + 4 * np.eye(4)[:, 1:2]
+)
 scipy_linalg("expm", None, A, Z / 2)
 scipy_linalg("sqrtm", None, P, Z)
 scipy_linalg("solve_sylvester", lambda a: sl.solve_sylvester(a, a[:2, :2], a[:, 1:] ** 2), P)

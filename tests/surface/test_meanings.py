@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import scipy.optimize
 from numpy.polynomial import Polynomial, polynomial
-from support import EXACT, assert_close, check_rule
 
 import diface as di
 from diface_tape.graph import Node
+from support import EXACT, assert_close, check_rule
 
 X = np.array([0.9, -1.3, 0.4, 2.2])
 
@@ -20,7 +20,7 @@ def counts_with_python_booleans(x):
 
 
 def lists_are_lists(x):
-    return np.array([0.0] + list(x) + np.sum(x > 0) * [x[0] ** 2] + [x[1]] * 2)  # noqa: RUF005
+    return np.array([0.0] + list(x) + np.sum(x > 0) * [x[0] ** 2] + [x[1]] * 2)
 
 
 def catches_division_by_zero(x):
@@ -280,7 +280,9 @@ def assembly(x):
 @pytest.mark.parametrize("f", [recurrence, rows, assembly])
 def test_a_loop_of_small_accesses_makes_few_whole_arrays(f, monkeypatch):
     sizes, construct = [], Node.__init__
-    monkeypatch.setattr(Node, "__init__", lambda node, *args: (construct(node, *args), sizes.append(node.size))[0])
+    monkeypatch.setattr(
+        Node, "__init__", lambda node, *args: (construct(node, *args), sizes.append(node.size))[0]
+    )
 
     def work(n):
         sizes.clear()

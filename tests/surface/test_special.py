@@ -99,7 +99,9 @@ def test_jax_is_as_accurate(name):
     def total(x):
         return np.sum(f(x)), f(x)
 
-    got, want = (di.prepare_hvp(total, x, has_aux=True, backend=b).with_value(x, tangent=1 + 0 * x) for b in EXACT)
+    got, want = (
+        di.prepare_hvp(total, x, has_aux=True, backend=b).with_value(x, tangent=1 + 0 * x) for b in EXACT
+    )
     np.testing.assert_allclose([got[0][1], *got[1:]], [want[0][1], *want[1:]], rtol=1e-8)
 
 

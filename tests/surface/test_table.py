@@ -1,18 +1,15 @@
 """Every function that the recorder has a rule for, against NumPy's value and an independent derivative."""
 
-import builtins
 import functools
-import importlib
-import itertools
 import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
-import support
-from support import EXECUTORS, assert_close, check_rule, random_like
 
 import diface as di
+import support
+from support import EXECUTORS, assert_close, check_rule, random_like
 
 HERE = Path(__file__).parent
 DOCS = HERE.parents[1] / "docs"
@@ -52,7 +49,9 @@ def test_compiled_and_on_jax(names):
     nearby = {name: x + 1e-5 * random_like(rng, x) for name, x in points.items()}
     (_, values), gradients = di.value_and_gradient(loss, nearby, has_aux=True, backend="tape")
     for backend in [*EXECUTORS, "jax"]:
-        (_, got_values), got = di.prepare_gradient(loss, points, has_aux=True, backend=backend).with_value(nearby)
+        (_, got_values), got = di.prepare_gradient(loss, points, has_aux=True, backend=backend).with_value(
+            nearby
+        )
         for name in names:
             try:
                 assert_close(np.multiply(got_values[name], 1.0), np.multiply(values[name], 1.0), 1e-8)
@@ -69,7 +68,9 @@ def covered():
 
 def test_every_rule_has_a_case():
     tested = [covered()["look_up"](name) for name in TABLE]
-    missing = [names[0] for function, names in covered()["registered"]() if not any(function is t for t in tested)]
+    missing = [
+        names[0] for function, names in covered()["registered"]() if not any(function is t for t in tested)
+    ]
     assert not missing
 
 

@@ -7,9 +7,9 @@ import sys
 
 import numpy as np
 import pytest
-from support import assert_close
 
 import diface as di
+from support import assert_close
 
 torch = pytest.importorskip("torch")
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support import BACKENDS, assert_close, directional, random_like, tolerance
 
 import diface as di
+from support import BACKENDS, assert_close, directional, random_like, tolerance
 
 MATRIX = np.array([[1 + 2j, 0.5], [-1j, 2.0], [0.3, 1 - 1j]])
 REAL, COMPLEX = np.array([0.7, -0.4]), np.array([0.7 + 0.2j, -0.4 + 1j])

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from support import BACKENDS, EXACT, assert_close, tolerance
 
 import diface as di
+from support import BACKENDS, EXACT, assert_close, tolerance
 
 X = np.array([1.0, 2.0, 3.0])
 MODES = [kind(mode=mode) for kind in (di.Tape, di.JAX) for mode in ("forward", "reverse")] + ["finite_diff"]

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.sparse as sp
-from support import BACKENDS, assert_close, tolerance
 
 import diface as di
+from support import BACKENDS, assert_close, tolerance
 
 W = np.arange(1.0, 7.0).reshape(2, 3)
 VALUES = {

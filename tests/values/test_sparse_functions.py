@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
-from support import EXACT, assert_close, check_rule, directional
 
 import diface as di
+from support import EXACT, assert_close, check_rule, directional
 
 X = np.array([0.7, 1.3, 0.4, 0.9])
 ROWS, COLS = np.array([0, 1, 1, 2, 3, 0, 3, 1]), np.array([0, 1, 1, 2, 3, 2, 0, 3])

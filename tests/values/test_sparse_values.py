@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from jax.experimental.sparse import BCOO, BCSR
-from support import BACKENDS, EXACT, assert_close, tolerance
 
 import diface as di
+from support import BACKENDS, EXACT, assert_close, tolerance
 
 DENSE = np.array([[4.0, 0, 1], [0, 3, 0], [2, 0, 5]])
 PATTERN, V = DENSE != 0, np.array([1.0, 2.0, 3.0])

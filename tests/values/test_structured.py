@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from numpy.lib import recfunctions
-from support import BACKENDS, EXACT, assert_close, directional, tolerance
 
 import diface as di
+from support import BACKENDS, EXACT, assert_close, directional, tolerance
 
 X = np.array([0.7, 1.3, 0.4])
 PAIR = np.dtype([("p", "f8"), ("q", "f8")])

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support import BACKENDS, EXACT, assert_close, directional, tolerance
 
 import diface as di
+from support import BACKENDS, EXACT, assert_close, directional, tolerance
 
 pd = pytest.importorskip("pandas")
 

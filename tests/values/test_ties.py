@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from support import BACKENDS, EXACT, assert_close, tolerance
 
 import diface as di
+from support import BACKENDS, EXACT, assert_close, tolerance
 
 W = np.arange(6.0).reshape(2, 3)
 

@@ -11,8 +11,8 @@ from diface_tape.graph import Node, Term
 from diface_tape.jaxpr import rules  # noqa: F401  (registers them)
 from diface_tape.jaxpr.closures import substitute
 from diface_tape.jaxpr.functions import Spec, at_once, is_key, suspended
-from diface_tape.jaxpr.replay import from_raw, run
 from diface_tape.jaxpr.immutable import ImmutableArray
+from diface_tape.jaxpr.replay import from_raw, run
 from diface_tape.jaxpr.tracing import jaxpr_of
 from diface_tape.primitives.layout import cast
 from diface_tape.record.scope import current_scope, pin

@@ -64,7 +64,9 @@ class Elementwise(Primitive):
             return self._promoted(args)
         if has_number:
             args = tuple([np.float64(arg) if type(arg) in (float, int) else arg for arg in args])
-        return Node(self, args, NO_PARAMS, shape, dtype, active and self.differentiable and dtype.kind in "fc")
+        return Node(
+            self, args, NO_PARAMS, shape, dtype, active and self.differentiable and dtype.kind in "fc"
+        )
 
     def _promoted(self, args: tuple[Term, ...]) -> Node:
         # NumPy's dtypes compare equal to Python's types, so the key holds the scalar types.

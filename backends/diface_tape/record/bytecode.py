@@ -133,7 +133,8 @@ class _Rewriter:
         store = decoded[call][1]
         defined = [c.co_name.split()[-1].rstrip(">") for c in self.code.co_consts if type(c) is CodeType]
         return store.opname.startswith("STORE") and any(
-            store.argval == name or (name.startswith("__") and str(store.argval).endswith(name)) for name in defined
+            store.argval == name or (name.startswith("__") and str(store.argval).endswith(name))
+            for name in defined
         )
 
     def rewrite(self) -> CodeType:

@@ -212,7 +212,9 @@ def _call_python_ufunc(ufunc: np.ufunc, method: str, args: Any, kwargs: Any) -> 
     """One made by ``np.frompyfunc``, as in ``np.vectorize``. It loops over stand-ins as over any objects."""
     function = next(filter(callable, gc.get_referents(ufunc)))
     followed = np.frompyfunc(adapt(function), ufunc.nin, ufunc.nout, identity=ufunc.identity)
-    return getattr(followed, method)(*(adapt(np.asarray)(a, object) if is_recorded(a) else a for a in args), **kwargs)
+    return getattr(followed, method)(
+        *(adapt(np.asarray)(a, object) if is_recorded(a) else a for a in args), **kwargs
+    )
 
 
 def _adapt_class(kind: type) -> Any:

@@ -91,7 +91,13 @@ covers(np.copy)(lambda a, order="K", subok=False: array(a, order=order))
 
 @covers(np.astype)
 def astype(
-    x: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True, device: Any = None
+    x: Any,
+    dtype: Any,
+    order: str = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+    device: Any = None,
 ) -> Any:
     if np.dtype(dtype).kind in "SU":
         return np.asarray(plain(x, "a string")).astype(dtype)

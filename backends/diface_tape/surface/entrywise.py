@@ -16,11 +16,21 @@ _SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(8, -1, -1)]
 
 @covers(np.clip)
 def _clip(
-    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None, **kwargs: Any
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+    **kwargs: Any,
 ) -> Any:
     """At a bound the derivative is one half, so that clips to adjoining ranges add up."""
     result = np.positive(as_array(a))
-    for ufunc, bound in ((np.maximum, min if a_min is None else a_min), (np.minimum, max if a_max is None else a_max)):
+    for ufunc, bound in (
+        (np.maximum, min if a_min is None else a_min),
+        (np.minimum, max if a_max is None else a_max),
+    ):
         if bound is not None:
             result = ufunc(result, wrap(term(bound)) if isinstance(bound, list | tuple) else bound)
     result = result.astype(kwargs["dtype"]) if kwargs.get("dtype") else result

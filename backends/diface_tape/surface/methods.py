@@ -25,8 +25,8 @@ from diface_tape.record.views import as_array, copied
 from diface_tape.surface import creation, shapes, storage, subscripts, ufuncs
 from diface_tape.surface.coincidences import truth
 from diface_tape.surface.followed import is_written_in_python, source_of
-from diface_tape.surface.python_math import raising_like
 from diface_tape.surface.python import as_number
+from diface_tape.surface.python_math import raising_like
 
 _OPERANDS = (Recorded, np.ndarray, np.generic, list, tuple, range, *PYTHON_NUMBERS)
 
@@ -211,7 +211,9 @@ _attach(
     __array_function__=_array_function,
     __array__=_to_array,
     __array_namespace__=lambda self, *, api_version=None: np,
-    __array_wrap__=lambda self, array, context=None, return_scalar=False: array[()] if return_scalar else array,
+    __array_wrap__=lambda self, array, context=None, return_scalar=False: (
+        array[()] if return_scalar else array
+    ),
     __eq__=_equality(np.equal),
     __ne__=_equality(np.not_equal),
     __neg__=_unary(ew.negative),
@@ -248,7 +250,9 @@ _attach(
     to_device=lambda self, device, stream=None: self,
     view=storage.view,
     setflags=lambda self, write=None, **_: as_array(self).memory.layout.setflags(write),
-    tobytes=lambda self, order="C": np.asarray(plain(self, "bytes, as for the key of a cache")).tobytes(order),
+    tobytes=lambda self, order="C": np.asarray(plain(self, "bytes, as for the key of a cache")).tobytes(
+        order
+    ),
     at=property(_jax_only),
     astype=creation.astype,
     conj=lambda self: wrap(ew.conj(self.read()), self.weak),
@@ -273,5 +277,9 @@ _attach(
     resize=storage.resize,
     sort=lambda self, *args, **kwargs: self.__setitem__(..., np.sort(self, *args, **kwargs)),
 )
-_attach(RecordedScalar, __hash__=lambda self: hash(plain(self, "a dict key or a cache")), __iter__=None,
-    is_integer=lambda self: bool(np.isfinite(self) & (self == np.floor(self))))
+_attach(
+    RecordedScalar,
+    __hash__=lambda self: hash(plain(self, "a dict key or a cache")),
+    __iter__=None,
+    is_integer=lambda self: bool(np.isfinite(self) & (self == np.floor(self))),
+)

@@ -19,7 +19,9 @@ from diface_tape.surface.ufuncs import composes, store
 def _matmul(x1: Any, x2: Any, axes: Any = None, order: Any = None) -> Any:
     if axes is not None:
         *given, wanted = axes
-        moved = (np.moveaxis(as_array(x), where, range(-np.size(where), 0)) for x, where in zip((x1, x2), given))
+        moved = (
+            np.moveaxis(as_array(x), where, range(-np.size(where), 0)) for x, where in zip((x1, x2), given)
+        )
         return np.moveaxis(_matmul(*moved), range(-np.size(wanted), 0), wanted)
     a, b = term(x1), term(x2)
     if not a.shape or not b.shape or a.shape[-1] != b.shape[-min(2, len(b.shape))]:
@@ -84,5 +86,7 @@ composes(np.vecmat)(lambda x, a: _matmul(as_array(x).conj()[..., None, :], a)[..
 
 
 @covers(np.trace)
-def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None) -> Any:
+def _trace(
+    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+) -> Any:
     return np.sum(np.diagonal(as_array(a), offset, axis1, axis2), -1, dtype, out)

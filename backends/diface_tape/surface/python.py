@@ -55,7 +55,9 @@ def _complex(*args: Any, **kwargs: Any) -> Any:
 
 
 def _from_parts(real: Any = 0.0, imag: Any = 0.0) -> Any:
-    a, b = (term(as_number(part, np.complex128 if np.iscomplexobj(part) else np.float64)) for part in (real, imag))
+    a, b = (
+        term(as_number(part, np.complex128 if np.iscomplexobj(part) else np.float64)) for part in (real, imag)
+    )
     return wrap(a + 1j * b if "c" in (a.dtype.kind, b.dtype.kind) else ew.make_complex(a, b), weak=True)
 
 
@@ -142,7 +144,14 @@ def _applies(symbol: str, function: Any) -> None:
     covers(function, always=True)(lambda a, b, /: hooks.binary(symbol)[a, b])
 
 
-for _symbol, _name in {"+": "add", "-": "sub", "*": "mul", "/": "truediv", "**": "pow", "@": "matmul"}.items():
+for _symbol, _name in {
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "/": "truediv",
+    "**": "pow",
+    "@": "matmul",
+}.items():
     _applies(_symbol, getattr(operator, _name))
     _applies(_symbol + "=", getattr(operator, "i" + _name))
 covers(operator.getitem, always=True)(lambda a, key, /: hooks.get_item[a, key])
@@ -222,7 +231,11 @@ _chooses(min, ew.minimum, ew.fmin)
 @covers(sorted, always=True)
 def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
     items = list(walked(items))
-    if key is None and items and all(type(item) is RecordedScalar and item.dtype.kind == "f" for item in items):
+    if (
+        key is None
+        and items
+        and all(type(item) is RecordedScalar and item.dtype.kind == "f" for item in items)
+    ):
         ordered = np.sort(as_array(items))[:: -1 if reverse else 1]
         return ordered.tolist() if all(map(is_weak, items)) else list(ordered)
     return sorted(items, key=key and adapt(key), reverse=reverse)

@@ -70,9 +70,44 @@ def _log(x: Any, base: Any = None) -> Any:
 _TOTAL = "asinh atan atan2 cbrt copysign cos degrees fabs isfinite isinf isnan modf frexp nextafter radians sin tan tanh"
 for _name in _TOTAL.split():
     _computes(getattr(math, _name), getattr(np, _name))
-for _name in ("acos", "acosh", "asin", "atanh", "cosh", "exp", "exp2", "expm1", "fmod", "log10", "log1p", "log2", "pow", "sinh", "sqrt"):
+for _name in (
+    "acos",
+    "acosh",
+    "asin",
+    "atanh",
+    "cosh",
+    "exp",
+    "exp2",
+    "expm1",
+    "fmod",
+    "log10",
+    "log1p",
+    "log2",
+    "pow",
+    "sinh",
+    "sqrt",
+):
     _computes(getattr(math, _name), getattr(np, _name), may_raise=True)
-for _name in ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "exp", "isfinite", "isinf", "isnan", "log10", "sin", "sinh", "sqrt", "tan", "tanh"):
+for _name in (
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
+    "cos",
+    "cosh",
+    "exp",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "log10",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+    "tanh",
+):
     _computes(getattr(cmath, _name), getattr(np, _name), may_raise=True, dtype=np.complex128)
 _computes(math.log, _log, may_raise=True)
 _computes(math.ldexp, lambda x, n: x * np.exp2(n), may_raise=True)

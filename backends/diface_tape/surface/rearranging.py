@@ -27,7 +27,9 @@ def _windows(x: Any, window_shape: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 @covers(as_strided)
-def _as_strided(x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True) -> Any:
+def _as_strided(
+    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Any:
     array = as_array(x)
     root, layout, itemsize = array.memory.root, array.memory.layout, array.dtype.itemsize
     shape = array.shape if shape is None else tuple(shape)
@@ -92,16 +94,23 @@ def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
     x, pad_width = as_array(array), plain(pad_width)
     copies = mode in ("edge", "wrap", "reflect", "symmetric") and not kwargs
-    if isinstance(pad_width, dict) or not (copies or (mode == "constant" and {*kwargs} <= {"constant_values"})):
+    if isinstance(pad_width, dict) or not (
+        copies or (mode == "constant" and {*kwargs} <= {"constant_values"})
+    ):
         return source_of(np.pad)(x, pad_width, mode, **kwargs)
     fills = np.broadcast_to(as_array(kwargs.get("constant_values", 0)).astype(x.dtype), (x.ndim, 2))
     result = x.copy()
     for axis, widths in enumerate(np.broadcast_to(pad_width, (x.ndim, 2)).tolist()):
         positions = np.pad(np.arange(x.shape[axis]), widths, mode)
         if copies:
-            ends = [np.take(result, part, axis) for part in (positions[: widths[0]], positions[::-1][: widths[1]][::-1])]
+            ends = [
+                np.take(result, part, axis)
+                for part in (positions[: widths[0]], positions[::-1][: widths[1]][::-1])
+            ]
         else:
             shapes = [(*result.shape[:axis], width, *result.shape[axis + 1 :]) for width in widths]
             ends = [np.broadcast_to(fill, shape) for fill, shape in zip(fills[axis], shapes)]
-        result = np.concatenate([part for part in (ends[0], result, ends[1]) if part is result or part.shape[axis]], axis)
+        result = np.concatenate(
+            [part for part in (ends[0], result, ends[1]) if part is result or part.shape[axis]], axis
+        )
     return result

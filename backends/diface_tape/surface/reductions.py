@@ -43,7 +43,9 @@ def _skipping_nans(op: reductions.Extreme, worst: float) -> Callable[[Term, Shap
         if x.dtype.kind != "f" or not axes:
             return _extreme(op)(x, axes)
         missing = ew.isnan(x)
-        return ew.where(reductions.MIN(missing, axes=axes), np.nan, op(ew.where(missing, worst, x), axes=axes))
+        return ew.where(
+            reductions.MIN(missing, axes=axes), np.nan, op(ew.where(missing, worst, x), axes=axes)
+        )
 
     return rule
 

@@ -43,7 +43,9 @@ def _linspace(
     device: Any = None,
 ) -> Any:
     num = len(np.linspace(0, 1, plain(num)))
-    kind = np.result_type(*(as_array(end) if isinstance(end, list | tuple) else end for end in (start, stop)), 1.0)
+    kind = np.result_type(
+        *(as_array(end) if isinstance(end, list | tuple) else end for end in (start, stop)), 1.0
+    )
     start, stop = np.broadcast_arrays(as_array(start).astype(kind), as_array(stop).astype(kind))
     intervals = num - bool(endpoint)
     step = (stop - start) / (intervals if intervals > 0 else 1)
@@ -57,7 +59,9 @@ def _linspace(
 
 
 @covers(np.geomspace)
-def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0) -> Any:
+def _geomspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Any:
     start, stop = (as_array(end) * np.float64(1) for end in (start, stop))
     if np.any((start == 0) | (stop == 0)):
         raise ValueError("Geometric sequence cannot include zero")
@@ -83,7 +87,9 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> 
     axes = normalize_axis_tuple(range(y.ndim) if axis is None else axis, y.ndim)
     examples = [np.arange(np.size(s)).reshape(np.shape(s)) + 1.0 for s in spacings]
     np.gradient(np.zeros(y.shape), *examples, axis=axis, edge_order=edge_order)  # type: ignore[call-overload]
-    slopes = [np.moveaxis(_slopes(np.moveaxis(y, i, -1), s, edge_order), -1, i) for i, s in zip(axes, spacings)]
+    slopes = [
+        np.moveaxis(_slopes(np.moveaxis(y, i, -1), s, edge_order), -1, i) for i, s in zip(axes, spacings)
+    ]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
@@ -108,7 +114,10 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
         x, xp = x % period, xp % period
         order = np.argsort(xp)
         xp, fp = (wrap(gather(term(array), term(order))) for array in (xp, fp))
-        xp, fp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period]), np.concatenate([fp[-1:], fp, fp[:1]])
+        xp, fp = (
+            np.concatenate([xp[-1:] - period, xp, xp[:1] + period]),
+            np.concatenate([fp[-1:], fp, fp[:1]]),
+        )
     inside = fp[0]
     if len(xp) > 1:
         i = term(np.clip(searchsorted(xp, x, "right") - 1, 0, len(xp) - 2))
@@ -123,7 +132,9 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
 @covers(np.convolve)
 def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     signal, kernel = sorted((np.atleast_1d(as_array(array)) for array in (a, v)), key=len, reverse=True)
-    np.convolve(*(np.zeros(np.minimum(array.shape, 1)) for array in (signal, kernel)), mode)  # For its errors.
+    np.convolve(
+        *(np.zeros(np.minimum(array.shape, 1)) for array in (signal, kernel)), mode
+    )  # For its errors.
     m = len(kernel)
     before = {"full": m - 1, "same": m // 2, "valid": 0, 2: m - 1, 1: m // 2, 0: 0}[mode]
     padded = np.pad(signal, (before, m - 1 - before if mode in ("same", 1) else before))

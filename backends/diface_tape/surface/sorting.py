@@ -23,7 +23,9 @@ def pick_along(x: Term, indices: Term, axis: int) -> Term:
     if math.prod(others) == 1:
         return take(x, indices)
     lanes = np.arange(math.prod(others)).reshape(others)
-    return take(x, indices * stride + (lanes // (stride or 1) * stride * x.shape[axis] + lanes % (stride or 1)))
+    return take(
+        x, indices * stride + (lanes // (stride or 1) * stride * x.shape[axis] + lanes % (stride or 1))
+    )
 
 
 def _lanes(a: Any, axis: int | None) -> tuple[Term, int]:
@@ -137,7 +139,9 @@ def _unique(
 
 
 @covers(np.isin)
-def _isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, **_: Any) -> Any:
+def _isin(
+    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, **_: Any
+) -> Any:
     x, candidates = as_array(element), as_array(sort(test_elements, None))
     if not candidates.size:
         return np.full(x.shape, invert)

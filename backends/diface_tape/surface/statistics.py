@@ -135,7 +135,9 @@ def _quantiles(a: Any, q: Any, axis: Any, keepdims: Any, method: str, skip_nans:
     ranks = _ranks(q.ravel(), counts, method)
     # The largest entry counts as the end of the last interval, which gives q a slope there.
     below = np.maximum(np.minimum(np.floor(ranks), counts - 2), 0).astype(np.intp)
-    low, high = (wrap(pick_along(term(lanes), term(i), 1)) for i in (below, np.minimum(below + 1, counts - 1)))
+    low, high = (
+        wrap(pick_along(term(lanes), term(i), 1)) for i in (below, np.minimum(below + 1, counts - 1))
+    )
     weight = (ranks - below).astype(x.dtype)
     result = (1 - weight) * low + weight * high
     if not is_active(q):  # An infinite neighbour without weight does not count.
@@ -160,7 +162,12 @@ def _quantile_rule(function: Any, whole: int, skip_nans: bool) -> None:
     ) -> Any:
         if weights is not None:
             return source_of(function)(a, q, axis, out, False, method, keepdims, weights=weights)
-        return store(_quantiles(a, q / whole if is_weak(q) else as_array(q) / whole, axis, keepdims, method, skip_nans), out)
+        return store(
+            _quantiles(
+                a, q / whole if is_weak(q) else as_array(q) / whole, axis, keepdims, method, skip_nans
+            ),
+            out,
+        )
 
 
 def _median_rule(function: Any, skip_nans: bool) -> None:

@@ -28,7 +28,9 @@ def _as_pairs(z: Any) -> Any:
 
 
 def _from_pairs(x: Any) -> Any:
-    return ew.make_complex(*(index(x, along(x.shape, len(x.shape) - 1, range(i, x.shape[-1], 2))) for i in (0, 1)))
+    return ew.make_complex(
+        *(index(x, along(x.shape, len(x.shape) - 1, range(i, x.shape[-1], 2))) for i in (0, 1))
+    )
 
 
 def view(self: Any, dtype: Any = None, type: Any = None) -> Any:
@@ -42,7 +44,9 @@ def view(self: Any, dtype: Any = None, type: Any = None) -> Any:
         if ew.real_dtype(dtype) == ew.real_dtype(array.dtype):
             shape = np.empty_like(memory.layout, array.dtype).view(dtype).shape
             there, back = (_from_pairs, _as_pairs) if dtype.kind == "c" else (_as_pairs, _from_pairs)
-            return RecordedArray(View(memory, there, lambda _, new: back(new), shape, np.empty(shape, bool), dtype))
+            return RecordedArray(
+                View(memory, there, lambda _, new: back(new), shape, np.empty(shape, bool), dtype)
+            )
     if is_active(array):
         raise no_rule(
             f"A value that is being differentiated cannot be viewed as {type.__name__ if type else dtype}.",

@@ -160,7 +160,8 @@ def apply(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> 
     )
     if ufunc.nout > 1:
         return tuple(
-            store(part, target, where, casting) for part, target in zip(result, out if type(out) is tuple else [out] * ufunc.nout)
+            store(part, target, where, casting)
+            for part, target in zip(result, out if type(out) is tuple else [out] * ufunc.nout)
         )
     return store(result, out, where, casting)
 

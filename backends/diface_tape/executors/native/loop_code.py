@@ -69,11 +69,9 @@ class LoopCode:
         loop = self._loops[depth]
         starts = range(0, loop.extent, loop.width)
         short = len(starts) <= _MAX_UNROLLED_TRIPS and depth == len(self._loops) - 1
-        if (
-            (short
-            and len(starts) * len(self._nest.expressions) <= _MAX_UNROLLED_EXPRESSIONS)
-            or len(starts) == 1
-        ):
+        if (short and len(starts) * len(self._nest.expressions) <= _MAX_UNROLLED_EXPRESSIONS) or len(
+            starts
+        ) == 1:
             totals = self._iteration(depth, "0", scope)
             for start in starts[1:]:
                 totals = self._combine(totals, self._iteration(depth, str(start), scope))
