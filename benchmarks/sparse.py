@@ -3,28 +3,23 @@
     python benchmarks/sparse.py [--side 512] [--write]
 
 Each first result is taken in a fresh process that has imported JAX and made x. It covers importing the
-library, preparing, and one call. With --write the table goes into docs/sparsity.md. The exit status is 1
+library, preparing, and one call. With --write the table goes into docs/performance.md. The exit status is 1
 if a target is missed.
 """
 
 import argparse
 import json
 import os
-import platform
-import re
 import resource
 import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT.parent / "shared"))
-
-import workloads  # noqa: E402
+import problems
+import report
 
 SMALL_SIDE = 160
 
@@ -68,24 +63,24 @@ def first_result(prepare, f, x):
 
 
 def measure_diface(side):
-    return first_result(with_diface, *on_jax(workloads.brusselator, side))[1]
+    return first_result(with_diface, *on_jax(problems.brusselator, side))[1]
 
 
 def measure_asdex(side):
     """asdex's first result, and then the calls of both libraries in turns."""
-    f, x = on_jax(workloads.brusselator, side)
+    f, x = on_jax(problems.brusselator, side)
     theirs, figures = first_result(with_asdex, f, x)
     ours, _ = with_diface(f, x)
 
     import diface as di
 
-    plain, (host,) = workloads.brusselator(np, side)
+    plain, (host,) = problems.brusselator(np, side)
     on_tape = di.prepare_jacobian(plain, host, backend=di.Sparse())
     v = np.random.default_rng(0).normal(size=x.size)
     expected = np.asarray(theirs(x) @ v)
     for image in (ours(x) @ v, on_tape(host) @ v):
         np.testing.assert_allclose(image, expected, atol=1e-12 * np.abs(expected).max())
-    calls = workloads.race(
+    calls = problems.race(
         {
             "asdex": lambda: theirs(x).data.block_until_ready(),
             "diface": lambda: ours(x).data.block_until_ready(),
@@ -100,14 +95,14 @@ def measure_preparation(side):
     """The best of three preparations, once everything is loaded."""
     import diface as di
 
-    problems = {
-        "small": (di.prepare_jacobian, workloads.brusselator, SMALL_SIDE),
-        "large": (di.prepare_jacobian, workloads.brusselator, side),
-        "hessian": (di.prepare_hessian, workloads.rosenbrock, hessian_size(side)),
+    cases = {
+        "small": (di.prepare_jacobian, problems.brusselator, SMALL_SIDE),
+        "large": (di.prepare_jacobian, problems.brusselator, side),
+        "hessian": (di.prepare_hessian, problems.rosenbrock, hessian_size(side)),
     }
     best = {}
     for _ in range(3):
-        for name, (prepare, workload, size) in problems.items():
+        for name, (prepare, workload, size) in cases.items():
             f, (x,) = workload(np, size)
             for library, args in (("numpy", (f, x)), ("jax", on_jax(workload, size))):
                 seconds, _ = timed(lambda: prepare(*args, backend=di.Sparse()))  # noqa: B023
@@ -166,9 +161,7 @@ def rows(side):
 
 
 def table(heading, body):
-    lines = [heading, ["---"] * len(heading)]
-    lines += [[*cells[:-1], cells[-1] + ("" if met else ", missed")] for cells, met in body]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    return report.table(heading, [[*cells[:-1], cells[-1] + ("" if met else ", MISSED")] for cells, met in body])
 
 
 def main():
@@ -181,22 +174,17 @@ def main():
         print(json.dumps(MEASURES[options.measure](options.side)))
         return 0
 
-    from importlib.metadata import version
-
     beside, growth, device = rows(options.side)
-    report = "\n\n".join(
+    text = "\n\n".join(
         [
             table([f"`brusselator({options.side})`", "diface", "asdex", "ratio", "target"], beside),
             table(["Preparation", "time", "against", "ratio", "target"], growth),
-            f"Measured on {os.cpu_count()} {platform.machine()} cores, with JAX {version('jax')} on the "
-            f"{device.replace('cpu', 'CPU')}, asdex {version('asdex')} and Python {platform.python_version()}.",
+            f"{report.machine(['jax', 'numba', 'asdex'])} JAX ran on the {device.replace('cpu', 'CPU')}.",
         ]
     )
-    print(report)
+    print(text)
     if options.write:
-        page = ROOT / "docs" / "sparsity.md"
-        marked = re.compile(r"(<!-- sparse -->).*(<!-- /sparse -->)", re.S)
-        page.write_text(marked.sub(lambda found: f"{found[1]}\n{report}\n{found[2]}", page.read_text()))
+        report.write_section("sparse", text)
     return int(not all(met for _, met in beside + growth))
 
 

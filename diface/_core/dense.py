@@ -29,7 +29,7 @@ def dense_jacobian(backend: Backend, f: Function, xs: Arrays) -> tuple[Value, Ar
 def blocks(backend: Backend, linear_map: LinearMap, xs: Arrays, ys: Arrays, forward: bool) -> Arrays:
     """The matrix of a forward or reverse map, as blocks of shape ``y.shape + x.shape``."""
     xp = backend.namespace(xs)
-    _check_fits(xs, ys)
+    check_fits(xs, ys)
     if not real_size(xs) or not real_size(ys):
         return [xp.zeros((*y.shape, *x.shape), dtype=block_dtype(xp, x, y)) for y in ys for x in xs]
     domain, codomain = (xs, ys) if forward else (ys, xs)
@@ -50,18 +50,18 @@ def block_dtype(xp: Any, x: Array, y: Array) -> Any:
 
 def _from_columns(xp: Any, real: Array, imaginary: Array | None, x: Array) -> Array:
     if imaginary is not None:
-        real = _require_holomorphic(xp, real, imaginary, x)
+        real = require_holomorphic(xp, real, imaginary, x)
     axes = range(len(real.shape))
     return xp.transpose(real, (*axes[len(x.shape) :], *axes[: len(x.shape)]))
 
 
 def _from_rows(xp: Any, real: Array, imaginary: Array | None, x: Array) -> Array:
     if is_complex(x):
-        return xp.conj(_require_holomorphic(xp, real, 0 * real if imaginary is None else imaginary, x))
+        return xp.conj(require_holomorphic(xp, real, 0 * real if imaginary is None else imaginary, x))
     return real if imaginary is None else real + 1j * imaginary
 
 
-def _require_holomorphic(xp: Any, along_one: Array, along_i: Array, x: Array) -> Array:
+def require_holomorphic(xp: Any, along_one: Array, along_i: Array, x: Array) -> Array:
     if not size(along_one):
         return along_one
     scale = xp.abs(along_one) + xp.abs(along_i)
@@ -77,11 +77,11 @@ def _require_holomorphic(xp: Any, along_one: Array, along_i: Array, x: Array) ->
     return along_one
 
 
-def _check_fits(xs: Arrays, ys: Arrays) -> None:
+def check_fits(xs: Arrays, ys: Arrays) -> None:
     rows = sum(map(size, ys))
     needed = rows * sum(size(x) * x.dtype.itemsize for x in xs)
     # The chunks and their concatenation exist side by side.
-    if needed > 2**28 and 2 * needed > _physical_memory():
+    if needed > 2**28 and 2 * needed > physical_memory():
         raise ResourceError(
             f"A dense result of {rows} x {sum(map(size, xs))} entries takes {needed / 1e9:.0f} GB, more than "
             "this machine can build.\nUse backend=diface.Sparse() if most entries are zero, or "
@@ -89,7 +89,7 @@ def _check_fits(xs: Arrays, ys: Arrays) -> None:
         )
 
 
-def _physical_memory() -> int:
+def physical_memory() -> int:
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     except (AttributeError, ValueError, OSError):

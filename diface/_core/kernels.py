@@ -7,7 +7,7 @@ returns f's value, the derivative as a flat list, and the mode that it ran in.
 from collections.abc import Callable
 from typing import TypeAlias
 
-from diface._core.dense import blocks, dense_jacobian
+from diface._core.dense import blocks, check_fits, dense_jacobian
 from diface._core.products import cast, products
 from diface.protocol import Arrays, Backend, Function, Value, is_complex
 
@@ -55,7 +55,7 @@ def derivative(backend: Backend, f: Function, xs: Arrays, seeds: Seeds) -> Outco
     return dense_jacobian(backend, f, xs)
 
 
-def _nested(outer: Kernel, inner: Kernel, backend: Backend, f: Function, xs: Arrays, seeds: Seeds) -> Outcome:
+def nested(outer: Kernel, inner: Kernel, backend: Backend, f: Function, xs: Arrays, seeds: Seeds) -> Outcome:
     """Differentiate a first derivative, which becomes the value; f's own value is carried along."""
     inner_modes = []
 
@@ -69,8 +69,9 @@ def _nested(outer: Kernel, inner: Kernel, backend: Backend, f: Function, xs: Arr
 
 
 def hessian(backend: Backend, f: Function, xs: Arrays, seeds: Seeds) -> Outcome:
+    check_fits(xs, xs)
     if not backend.supplies("hessian"):
-        return _nested(jacobian, gradient, backend, f, xs, seeds)
+        return nested(jacobian, gradient, backend, f, xs, seeds)
     (ys, aux), first, curvature = backend.hessian(f, xs)
     return (_cast_like(backend, first, xs), aux + ys), blocks(backend, curvature, xs, xs, True), "direct"
 
@@ -82,7 +83,7 @@ def symmetric_product(backend: Backend, f: Function, xs: Arrays, seeds: Seeds) -
 
 def hvp(backend: Backend, f: Function, xs: Arrays, seeds: Seeds) -> Outcome:
     if not backend.supplies("hessian"):
-        return _nested(symmetric_product, gradient, backend, f, xs, seeds)
+        return nested(symmetric_product, gradient, backend, f, xs, seeds)
     (ys, aux), first, curvature = backend.hessian(f, xs)
     product = curvature(_cast_like(backend, seeds(xs), xs))
     return (_cast_like(backend, first, xs), aux + ys), _cast_like(backend, product, xs), "direct"
@@ -90,6 +91,6 @@ def hvp(backend: Backend, f: Function, xs: Arrays, seeds: Seeds) -> Outcome:
 
 def second_derivative(backend: Backend, f: Function, xs: Arrays, seeds: Seeds) -> Outcome:
     if len(xs) > 1 or not backend.supplies("second_derivative"):
-        return _nested(derivative, derivative, backend, f, xs, seeds)
+        return nested(derivative, derivative, backend, f, xs, seeds)
     (ys, aux), first, second = backend.second_derivative(f, xs)
     return (first, aux + ys), second, "direct"

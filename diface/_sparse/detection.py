@@ -7,7 +7,7 @@ import numpy as np
 
 from diface._core import kernels
 from diface._core.call import ArgNums, Call, FlatFunction, Request
-from diface._core.dense import _physical_memory
+from diface._core.dense import physical_memory
 from diface._core.operator import HESSIAN, JACOBIAN
 from diface._core.products import size
 from diface._core.registry import load
@@ -96,7 +96,7 @@ def resolve(dependence: Dependence, n_inputs: int) -> Pattern:
     stored, seen = (np.full(n_vertices, loops.UNKNOWN, INDEX) for _ in range(2))
     stack, offsets = np.empty(n_vertices, INDEX), np.zeros(len(roots) + 1, np.int64)
     found, done = np.empty(n_inputs + 8 * len(roots), INDEX), 0
-    most = min(np.iinfo(INDEX).max, _physical_memory() // _BYTES_PER_ENTRY)
+    most = min(np.iinfo(INDEX).max, physical_memory() // _BYTES_PER_ENTRY)
     while True:
         state = (stored, seen, stack, offsets, found)
         done = loops.collect(

@@ -148,7 +148,7 @@ class SparsePlan(Plan):
 
         def hessian(backend: Backend, f: Function, xs: Arrays, seeds: Seeds) -> Outcome:
             if not backend.supplies("hessian"):
-                return kernels._nested(jacobian, kernels.gradient, backend, f, xs, seeds)
+                return kernels.nested(jacobian, kernels.gradient, backend, f, xs, seeds)
             (ys, aux), first, curvature = backend.hessian(f, xs)
             value: Value = [cast(backend.namespace(xs), g, x.dtype) for g, x in zip(first, xs)], aux + ys
             return value, [self._entries(Products(backend, {"forward": curvature}, xs, xs), check)], "direct"

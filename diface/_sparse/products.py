@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 
-from diface._core.dense import _require_holomorphic, block_dtype
+from diface._core.dense import require_holomorphic, block_dtype
 from diface._core.products import cast, size
 from diface.protocol import Array, Arrays, Backend, LinearMap, is_complex
 
@@ -26,13 +26,13 @@ class Products:
         if mode == "reverse" and complex_x:
             turned = self._apply(mode, seeds, 1j)
             of_complex = xp.asarray(self._complex_entries())
-            checked = _require_holomorphic(xp, along_one * of_complex, turned * of_complex, complex_x[0])
+            checked = require_holomorphic(xp, along_one * of_complex, turned * of_complex, complex_x[0])
             return xp.where(of_complex, xp.conj(checked), along_one + 1j * turned)
         if complex_x:
             of_complex = self._complex_entries()
             turned = self._apply(mode, seeds, 1j)
             straight = along_one if of_complex.all() else self._apply(mode, seeds * xp.asarray(of_complex), 1)
-            checked = _require_holomorphic(xp, straight, turned, complex_x[0])
+            checked = require_holomorphic(xp, straight, turned, complex_x[0])
             return xp.where(xp.isnan(checked), checked, along_one)
         if mode == "forward" or not any(map(is_complex, self.ys)):
             return along_one

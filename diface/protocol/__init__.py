@@ -17,6 +17,7 @@ from diface.protocol._backend import (
 )
 from diface.protocol._dependence import Dependence
 from diface.protocol._location import explain, is_library_file, user_line, warn
+from diface.protocol._opaque import Opaque
 from diface.protocol._tracing import ForeignCode, Traced, adapter
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "ForeignCode",
     "Function",
     "LinearMap",
+    "Opaque",
     "OptionError",
     "Task",
     "Traced",
