@@ -1,15 +1,20 @@
 """Finding what a function captures: everything that its code can reach by name."""
 
 import collections
+import contextlib
+import contextvars
 import functools
+import importlib.util
 import sys
 import types
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from diface._prepare.watch import MISSING, Watch
+from diface._prepare.names import names_in
+from diface._prepare.watch import MISSING, Watch, read_cell
 from diface._values.containers import attributes
 from diface._values.leaves import is_live
 from diface.protocol import is_library_file, library_of
@@ -25,10 +30,10 @@ _TRUSTED = sys.stdlib_module_names | {
 _IRRELEVANT = {"logging", "threading", "concurrent", "multiprocessing", "_io", "typing", "tqdm", "unittest"}
 # Code that uses one of these can read attributes that it never names.
 _REFLECTIVE = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "globals", "eval", "tree"}
-_REFLECTIVE |= {"tree_map", "tree_leaves", "tree_flatten", "ravel_pytree"}
+_REFLECTIVE |= {"tree_map", "tree_leaves", "tree_flatten", "ravel_pytree", "__getattribute__", "getmembers"}
 _CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
 _PLAIN_BASES = ("object", "ABC", "Generic", "Protocol")
-_ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, np.ufunc)
+_ATOMS = (type(None), bool, int, float, complex, str, bytes, np.number, np.bool, np.dtype, np.ufunc)
 
 
 def watch_captured(f: Any, objects: Iterable[Any]) -> Watch:
@@ -58,8 +63,8 @@ class _Walker:
         self.queue: collections.deque[tuple[Any, str, int]] = collections.deque()
         self._seen: dict[int, Any] = {}
         self._classes: set[tuple[type, bool]] = set()
-        self._mentioned: set[str] = set()
-        self._waiting: dict[str, list[Callable[[], None]]] = collections.defaultdict(list)
+        self._mentioned: set[tuple[str, bool]] = set()
+        self._waiting: dict[tuple[str, bool], list[Callable[[], None]]] = collections.defaultdict(list)
         self._reflective = False
 
     def run(self) -> None:
@@ -79,6 +84,8 @@ class _Walker:
             self.watch.sees_live_values = True
         elif isinstance(obj, np.ndarray):
             self._array(obj, label, depth)
+        elif isinstance(obj, np.void):
+            self.watch.summary(label, obj.tobytes)
         elif library_of(obj) == "torch":
             self.watch.summary(label, lambda: obj.numpy(force=True).tobytes())
         elif isinstance(obj, types.FunctionType):
@@ -90,7 +97,7 @@ class _Walker:
         elif isinstance(obj, staticmethod | classmethod):
             self._follow(depth, (obj.__func__, label))
         elif isinstance(obj, property):
-            self._follow(depth, (obj.fget, label))
+            self._follow(depth, (obj.fget, label), (obj.fset, label))
         elif isinstance(obj, types.ModuleType):
             if not _is_trusted(obj.__name__):
                 self._namespace(vars(obj), list(vars(obj)), obj.__name__, depth)
@@ -129,36 +136,51 @@ class _Walker:
             )
         elif type(obj).__name__ in ("array", "bytearray", "memoryview") and _is_trusted(type(obj).__module__):
             self.watch.summary(label, lambda: bytes(obj))
+        elif isinstance(obj, weakref.ref):
+            self._follow(depth, (obj(), label))
+        elif isinstance(obj, contextvars.ContextVar) and not obj.name.startswith("diface"):
+            self._follow(depth, (self.watch.result(label, functools.partial(obj.get, None)), label))
         elif type(obj).__name__ == "PyTreeDef":
             self._follow(depth, (obj.node_data(), label))
 
     def _function(self, function: types.FunctionType, depth: int) -> None:
-        code = function.__code__
-        trusted = _is_trusted(function.__globals__.get("__name__"))
+        code, space = function.__code__, function.__globals__
+        names = None if _is_trusted(space.get("__name__")) else names_in(code)
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-            self._follow(depth, (self.watch.cell(name, cell), name))
-        if trusted:
+            if names is None or names.reads.get(("cell", name), True) or not _is_inert(read_cell(cell)):
+                self._follow(depth, (self.watch.cell(name, cell), name))
+        if names is None:
             return
+        # IPython's autoreload gives an edited function new code.
+        self.watch.attribute(f"the code of {function.__name__}", function, "__code__")
         label = f"a default of {function.__name__}"
         if function.__defaults__:
             self._follow(depth, (self.watch.attribute(label, function, "__defaults__"), label))
         self._follow(depth, (function.__kwdefaults__, label))
         self._namespace(vars(function), list(vars(function)), function.__name__, depth)
-        names, texts = _names_in(code)
-        for name in names:
-            if name in function.__globals__:
-                self._follow(depth, (self.watch.entry(name, function.__globals__, name), name))
-            elif name in sys.modules:
-                self._follow(depth, (sys.modules[name], name))
-        self._mention(names | texts)
+        for (scope, name), read in names.reads.items():
+            if scope == "global" and (read or not _is_inert(space.get(name))):
+                self._follow(depth, (self.watch.entry(name, space, name), name))
+            if scope == "global" and name in ("globals", "eval"):
+                self._namespace(space, list(space), "globals()", depth, every=True)
+            if scope != "cell":
+                self._mention(name, read)
+        for imported in names.imports:
+            with contextlib.suppress(ImportError):
+                full = importlib.util.resolve_name(imported, space.get("__package__"))
+                self._follow(depth, *((sys.modules.get(name), name) for name in (full, _package(full))))
 
     def _class(self, kind: type, depth: int, constructed: bool) -> None:
         """A constructor names every attribute, so it counts only where f may call it."""
-        for base in kind.__mro__:
-            if not _is_trusted(base.__module__) and (base, constructed) not in self._classes:
-                self._classes.add((base, constructed))
-                names = [name for name in vars(base) if constructed or name not in _CONSTRUCTORS]
-                self._namespace(vars(base), names, base.__name__, depth)
+        if (kind, constructed) in self._classes:
+            return
+        self._classes.add((kind, constructed))
+        inherited: list[str] = []
+        for base in reversed(kind.__mro__):
+            if not _is_trusted(base.__module__):
+                own = [name for name in vars(base) if constructed or name not in _CONSTRUCTORS]
+                inherited = list(dict.fromkeys(inherited + own))
+                self._namespace(vars(base), inherited, base.__name__, depth)
 
     def _instance(self, obj: Any, label: str, depth: int) -> None:
         kind = type(obj)
@@ -169,6 +191,8 @@ class _Walker:
         elif _is_trusted(kind.__module__) and callable(obj) and hasattr(obj, "__wrapped__"):
             self._follow(depth, (obj.__wrapped__, label))
         else:
+            if not _is_trusted(kind.__module__):
+                self.watch.attribute(f"the class of {label}", obj, "__class__")
             self._class(kind, depth, constructed=False)
             for name in "type", "__class__", "replace":
                 self._on_mention(name, False, functools.partial(self._follow, depth, (kind, kind.__name__)))
@@ -196,34 +220,30 @@ class _Walker:
         for name in names:
             # Python calls special methods without the code naming them.
             special = str(name).startswith("__") and str(name).endswith("__")
-            if not special or isinstance(mapping.get(name), types.FunctionType | staticmethod):
-                self._on_mention(name, every or special, functools.partial(watch, name))
+            value = mapping.get(name, MISSING)
+            if not special or isinstance(value, types.FunctionType | staticmethod):
+                self._on_mention(name, every or special, functools.partial(watch, name), _is_inert(value))
 
-    def _on_mention(self, name: str, now: bool, action: Callable[[], None]) -> None:
-        if now or self._reflective or name in self._mentioned:
+    def _on_mention(self, name: str, now: bool, action: Callable[[], None], inert: bool = False) -> None:
+        """Act once some code reads this name or, unless its value is ``inert``, writes it."""
+        if now or self._reflective or (name, inert) in self._mentioned:
             action()
         else:
-            self._waiting[name].append(action)
+            self._waiting[name, inert].append(action)
 
-    def _mention(self, names: set[str]) -> None:
-        self._mentioned |= names
-        self._reflective = self._reflective or not names.isdisjoint(_REFLECTIVE)
-        for name in list(self._waiting) if self._reflective else names:
-            for action in self._waiting.pop(name, ()):
+    def _mention(self, name: str, read: bool) -> None:
+        keys = [(name, False), (name, read)]
+        self._mentioned.update(keys)
+        if name in _REFLECTIVE:
+            self._reflective, keys = True, list(self._waiting)
+        for key in keys:
+            for action in self._waiting.pop(key, ()):
                 action()
 
 
-def _names_in(code: types.CodeType) -> tuple[set[str], set[str]]:
-    """The global and attribute names that code uses, and its string constants."""
-    names, texts = set(code.co_names), set()
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            inner = _names_in(constant)
-            names |= inner[0]
-            texts |= inner[1]
-        elif isinstance(constant, str):
-            texts.add(constant)
-    return names, texts
+def _is_inert(value: Any) -> bool:
+    """Whether assigning over a value, counting in it or appending to it runs no code that could matter."""
+    return isinstance(value, _ATOMS) or value is MISSING or type(value) in (list, dict, tuple, np.ndarray)
 
 
 def _table_summary(table: Any) -> tuple[Any, ...]:

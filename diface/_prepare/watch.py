@@ -22,7 +22,7 @@ def _equal(now: Any, before: Any) -> bool:
     return now is before or (plain and kind is type(before) and repr(now) == repr(before))
 
 
-def _read_cell(cell: Any) -> Any:
+def read_cell(cell: Any) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
@@ -35,6 +35,7 @@ class Watch:
     def __init__(self) -> None:
         self._conditions: list[tuple[str, str]] = []
         self._names: dict[str, Any] = {"equal": _equal, "same_items": _same_items, "MISSING": MISSING}
+        self._watched: set[Any] = set()
         self.sees_live_values = False
         """f captures a value of an enclosing transformation, which no preparation may keep."""
 
@@ -44,8 +45,10 @@ class Watch:
         self._conditions.append((label, template.format(*names)))
 
     def _binding(self, label: str, read: str, value: Any, *objects: Any) -> Any:
-        saved = f"{{{len(objects)}}}"
-        self._require(label, f"({read} is {saved} or equal({read}, {saved}))", *objects, value)
+        saved, identity = f"{{{len(objects)}}}", (read, id(objects[0]), *objects[1:])
+        if identity not in self._watched:
+            self._watched.add(identity)
+            self._require(label, f"({read} is {saved} or equal({read}, {saved}))", *objects, value)
         return value
 
     def entry(self, label: str, mapping: Any, key: str) -> Any:
@@ -55,8 +58,11 @@ class Watch:
     def attribute(self, label: str, obj: Any, name: str) -> Any:
         return self._binding(label, "getattr({0}, {1}, MISSING)", getattr(obj, name, MISSING), obj, name)
 
+    def result(self, label: str, read: Callable[[], Any]) -> Any:
+        return self._binding(label, "{0}()", read(), read)
+
     def cell(self, label: str, cell: Any) -> Any:
-        value = _read_cell(cell)
+        value = read_cell(cell)
         return value if value is MISSING else self._binding(label, "{0}.cell_contents", value, cell)
 
     def items(self, label: str, collection: Any) -> None:
@@ -69,7 +75,7 @@ class Watch:
     def array(self, label: str, array: np.ndarray) -> None:
         if is_frozen(array):
             return
-        self._require(label, "{0}.shape == {1}", array, array.shape)
+        self._require(label, "({0}.shape == {1} and {0}.dtype is {2})", array, array.shape, array.dtype)
         flat = array.T if array.flags.f_contiguous else array
         if flat.flags.c_contiguous and flat.dtype.kind in "fciub":
             # A bytearray compares with any contiguous buffer by memcmp, and copies nothing.

@@ -1,10 +1,12 @@
 """Whatever f captures may change between calls, and the answer follows it."""
 
 import collections
+import contextvars
 import dataclasses
 import functools
 import sys
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -144,6 +146,66 @@ def behind_a_prepared_object():
     return lambda x: inner(x), lambda: weights.fill(4)
 
 
+def reloaded_code():
+    def helper(x):
+        return 2 * x
+
+    return lambda x: helper(x), lambda: setattr(helper, "__code__", (lambda x: 3 * x).__code__)
+
+
+def shadowed_builtin():
+    space = {}
+    return eval("lambda x: abs(x)", space), lambda: space.update(abs=np.square)
+
+
+def global_by_computed_name():
+    space = {"k1": 2.0}
+    return eval("lambda x: globals()[f'k{len(x) - 1}'] * x", space), lambda: space.update(k1=3.0)
+
+
+def relative_import():
+    package, settings = types.ModuleType("watched_package"), types.ModuleType("watched_package.settings")
+    sys.modules.update({module.__name__: module for module in (package, settings)})
+    settings.k, space = 2.0, {"__package__": package.__name__}
+    exec("def f(x):\n    from .settings import k\n    return k * x", space)
+    return space["f"], lambda: setattr(settings, "k", 3.0)
+
+
+def record_of_an_array():
+    table = np.ones(2, [("k", float)])
+    row = table[0]
+    return lambda x: row["k"] * x, lambda: table["k"].fill(3)
+
+
+def context_variable():
+    k = contextvars.ContextVar("k", default=2.0)
+    return lambda x: k.get() * x, lambda: k.set(3.0)
+
+
+def weak_reference():
+    weights = np.ones(2)
+    reference = weakref.ref(weights)
+    return lambda x: reference() * x, lambda: weights.fill(3)
+
+
+def overridden_method(by_changing_class=False):
+    base = type("Base", (), {"k": lambda self: 2.0})
+    kind, other = type("Model", (base,), {}), type("Other", (base,), {"k": lambda self: 3.0})
+    model = kind()
+    target = (model, "__class__", other) if by_changing_class else (kind, "k", other.k)
+    return lambda x: model.k() * x, lambda: setattr(*target)
+
+
+def count_that_is_read():
+    calls = [0]
+
+    def f(x):
+        calls[0] += 1
+        return x * (2 if calls[0] < 100 else 3)
+
+    return f, lambda: calls.__setitem__(0, 100)
+
+
 KINDS = [
     *(
         rebound_closure,
@@ -155,7 +217,9 @@ KINDS = [
     *(nested_containers, growing_list, partial_argument, default_argument, attribute_behind_a_property, slot),
     *(class_attribute, functools.partial(class_attribute, True), attribute_that_appears),
     *(attribute_by_computed_name, module_attribute, replaced_function, library_object, behind_a_decorator),
-    behind_a_prepared_object,
+    *(behind_a_prepared_object, reloaded_code, shadowed_builtin, global_by_computed_name, relative_import),
+    *(record_of_an_array, context_variable, weak_reference, count_that_is_read),
+    *(overridden_method, functools.partial(overridden_method, True)),
 ]
 
 
@@ -204,6 +268,26 @@ def test_what_f_never_reads_costs_no_preparation():
     trainer.history.append(1.0)
     trainer.k = float("2")
     assert_close(prepared(X), [2, 0])
+    assert prepared.info.preparations == 1
+
+
+def test_what_f_only_counts_or_logs_costs_no_preparation():
+    calls, counts, model = 0, {"f": 0}, type("Model", (), {})()
+    model.n, model.history, model.last = 0, [], None
+
+    def f(x):
+        nonlocal calls
+        calls += 1
+        counts["f"] += 1
+        model.n += 1
+        model.history.append(x[0])
+        model.last = x[1]
+        return x @ x
+
+    prepared = di.prepare_gradient(f, X)
+    for k in range(3):
+        f(k * X)
+        assert_close(prepared(k * X), 2 * k * X)
     assert prepared.info.preparations == 1
 
 
