@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from diface._core.call import Call, FlatFunction, Request
 from diface._core.plan import Combination, Plan, SeedReader, make_plan
 from diface._core.registry import BackendLike, load
+from diface._errors import ShapeError
 from diface._values.flatten import Role, flatten
 from diface._values.seeds import match_seed
 from diface._values.structure import rebuild
@@ -76,6 +77,13 @@ def _read_seed(call: Call, seed: Any) -> tuple[Arrays, SeedReader | None]:
     return leaves, read
 
 
+def require_seed(request: Request, seed: Any) -> Any:
+    """None stands for zero within a seed, but as the whole of one it is a slip."""
+    if seed is None and (name := request.operator.seed):
+        raise ShapeError(f"{name} is None. Give one with the shape of {'x' if name == 'tangent' else 'y'}.")
+    return seed
+
+
 def finish(plan: Plan, arrays: Arrays, with_value: bool) -> Any:
     results = plan.results(fresh=False)
     return results.assemble([arrays[i] for i in results.wanted(with_value)], with_value)
@@ -84,4 +92,4 @@ def finish(plan: Plan, arrays: Arrays, with_value: bool) -> Any:
 def evaluate(
     request: Request, args: tuple[Any, ...], backend: BackendLike, seed: Any, with_value: bool
 ) -> Any:
-    return finish(*run(Call(request, args), backend, seed), with_value)
+    return finish(*run(Call(request, args), backend, require_seed(request, seed)), with_value)

@@ -25,6 +25,7 @@ DEPTH = 16
 # The globals and classes of these packages are taken to be constant; their instances are not.
 _TRUSTED = sys.stdlib_module_names | {
     *("numpy", "scipy", "pandas", "jax", "jaxlib", "equinox", "optax", "torch", "numba", "matplotlib"),
+    *("sympy", "mpmath"),
     *("diface", "diface_finite_diff", "diface_jax", "diface_tape", "diface_torch", "pytest", "_pytest"),
 }
 _IRRELEVANT = {"logging", "threading", "concurrent", "multiprocessing", "_io", "typing", "tqdm", "unittest"}

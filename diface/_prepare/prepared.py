@@ -4,7 +4,7 @@ import threading
 from typing import Any
 
 from diface._core.call import Call, Request
-from diface._core.evaluate import finish, run
+from diface._core.evaluate import finish, require_seed, run
 from diface._core.registry import BackendLike
 from diface._errors import PerformanceWarning, PreparationError
 from diface._prepare.info import Info
@@ -96,7 +96,7 @@ class Prepared:
         if seed is _NO_SEED or any(name and other is not _NO_SEED for name, other in given.items()):
             takes = f"the keyword {self._seed_name}=" if self._seed_name else "no keywords"
             raise TypeError(f"A prepared {self._request.operator.name} takes f's arguments and {takes}.")
-        return seed
+        return require_seed(self._request, seed)
 
     def _call(self, args: tuple[Any, ...], seed: Any, with_value: bool) -> Any:
         call = Call(self._request, args)
@@ -151,7 +151,9 @@ class Prepared:
         self._misses += 1
         if self._hits[0] >= max(_PAYOFF, 4 * self._misses):
             self._streak = 0
-        if self._streak < _EAGER_PREPARATIONS:
+        # Other arguments are worth a variant each for as long as the cache can hold them all.
+        eager = _EAGER_PREPARATIONS if reason else _MAX_VARIANTS
+        if self._streak < eager:
             return self._prepare(call, signature)
         self._plain = self._with_value = no_shortcut
         if not self._warned and (reason or self._variants):
@@ -163,7 +165,7 @@ class Prepared:
                 "and use where() in place of branches.",
                 PerformanceWarning,
             )
-        patience = _PAYOFF << (self._streak - _EAGER_PREPARATIONS)
+        patience = _PAYOFF << (self._streak - eager)
         return self._prepare(call, signature) if self._misses >= patience else None
 
     def _prepare(self, call: Call, signature: Any) -> Variant | None:

@@ -16,7 +16,7 @@ from diface.protocol._backend import (
     chunk_length,
 )
 from diface.protocol._dependence import Dependence
-from diface.protocol._location import explain, is_library_file, user_line, warn
+from diface.protocol._location import describe_line, explain, is_library_file, is_own_module, user_line, warn
 from diface.protocol._opaque import Opaque
 from diface.protocol._tracing import ForeignCode, Traced, adapter
 
@@ -38,11 +38,13 @@ __all__ = [
     "adapter",
     "check_options",
     "chunk_length",
+    "describe_line",
     "explain",
     "is_complex",
     "is_frozen",
     "is_inexact",
     "is_library_file",
+    "is_own_module",
     "is_tracer",
     "library_of",
     "to_numpy",

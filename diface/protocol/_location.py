@@ -27,6 +27,7 @@ def is_library_file(filename: str) -> bool:
 
 
 def is_own_module(name: object) -> bool:
+    """Whether a module of this name belongs to diface."""
     return str(name).partition(".")[0] in _OWN_PACKAGES
 
 

@@ -20,6 +20,7 @@ BAD = {
         di.ShapeError,
         r"\(1,\).*\(2,\)",
     ),
+    "no tangent": (lambda b: di.hvp(np.sum, X, tangent=None, backend=b), di.ShapeError, "tangent is None"),
     "cotangent": (lambda b: di.pullback(np.sum, X, cotangent=X, backend=b), di.ShapeError, "cotangent"),
     "cotangent, prepared": (
         lambda b: di.prepare_pullback(np.sum, X, backend=b)(X, cotangent=X),
@@ -52,7 +53,7 @@ def test_the_error_names_the_cause(case, backend):
 
 
 def test_unknown_backend_lists_the_known_ones():
-    with pytest.raises(di.BackendUnavailableError, match="'tpae'.*'tape'"):
+    with pytest.raises(di.BackendUnavailableError, match=r"'tpae'.*'tape'"):
         di.gradient(np.sum, X, backend="tpae")
     with pytest.raises(di.BackendUnavailableError, match=r"Write Tape\(\)"):
         di.gradient(np.sum, X, backend=di.Tape)

@@ -116,6 +116,13 @@ def test_new_signatures_prepare_variants_unless_strict(backend):
     assert_close(strict(-X, 2), -2 * X, 1e-6)
 
 
+def test_as_many_signatures_as_the_cache_holds_prepare_once_each(recwarn):
+    prepared = di.prepare_gradient(lambda x: x @ x, np.ones(1), backend=EXECUTORS[0])
+    for n in [*range(1, 17)] * 2:
+        assert_close(prepared(np.ones(n)), np.full(n, 2))
+    assert prepared.info.preparations == 16 and not recwarn
+
+
 def test_strict_allows_another_branch():
     assert_close(di.prepare_gradient(branching, X, strict=True)(-X), 3 * X**2)
 
