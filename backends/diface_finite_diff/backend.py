@@ -105,7 +105,7 @@ class FiniteDiff(Backend):
             _noise.reset(token)
 
     def prepare(self, task: Task, arrays: Arrays) -> Compiled | None:
-        direct, function = getattr(task, "direct", None), task.function
+        direct, function = task.jacobian_of, task.function
         if direct is None or function is None or self not in (FiniteDiff("central"), FiniteDiff("forward")):
             return None
         caller = Caller(function, arrays, 1)
@@ -119,8 +119,10 @@ class FiniteDiff(Backend):
 
         def build(wanted: Sequence[int]) -> Executable:
             def execute(*arrays: Any) -> Arrays | None:
+                # Enclosing differences have to hear of the error in these, which the general path tells them.
+                is_enclosed = _inner_errors.get() is not None
                 with caller.precision():
-                    results = jacobian(*arrays)
+                    results = self.run(task, list(arrays)) if is_enclosed else jacobian(*arrays)
                 return results and [results[i] for i in wanted]
 
             return execute

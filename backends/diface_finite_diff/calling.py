@@ -87,10 +87,10 @@ class Caller:
 
     def _call(self, arrays: Arrays) -> Value:
         if self.is_plain:
-            ys, aux = self._function([_private(array) for array in arrays])
+            ys, aux = self._function([private(array) for array in arrays])
         else:
             ys, aux = self._function(list(map(_converted, arrays, self._libraries, self._devices)))
-        return [_private(y) for y in ys], [_private(item) for item in aux]
+        return [private(y) for y in ys], [private(item) for item in aux]
 
 
 def _device(array: Array, library: str | None) -> Any:
@@ -117,17 +117,17 @@ def _alternatives(error: Exception, given: list[str | None], x64: bool) -> list[
     return found
 
 
-def _private(array: Array) -> Array:
+def private(array: Array) -> Array:
     """``array``, in memory that nobody else can write to or read from."""
     if type(array) is np.ndarray:
         return array.copy(order="K") if array.flags.writeable or not is_frozen(array) else array
-    library = library_of(array)
+    library = None if type(array) is float else library_of(array)
     return array.clone() if library == "torch" else array.copy() if library == "traced" else array
 
 
 def _converted(array: Array, library: str | None, device: Any) -> Array:
     if library is None or library_of(array) == library or is_live(array):
-        return _private(array)
+        return private(array)
     own = np.array(to_numpy(array))
     if library == "jax":
         import jax

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from diface.protocol import Array, Arrays
+from diface_finite_diff.calling import private
 from diface_finite_diff.neighbourhood import TINY, fits_single, on_grid
 from diface_finite_diff.stencils import Stencil
 
@@ -44,10 +45,10 @@ class DirectJacobian:
 
     def __call__(self, x: np.ndarray, *data: Array) -> Arrays | None:
         f, stencil, flat = self._f, self._stencil, x.ravel()
-        y = f(x.copy(), *[a.copy("K") if type(a) is np.ndarray else a for a in data])
-        if type(y) not in _PLAIN or (y := np.array(y)).shape != self._shape or y.dtype != np.float64:
+        y = f(x.copy(), *map(private, data))
+        if not self._is_like_y(y):
             return None
-        size = np.abs(flat)
+        y, size = np.array(y), np.abs(flat)
         scale = size + (size == 0)
         if not (scale.min() >= _EPS**TINY and scale.max() < 1e300):
             return self._general([x, *data])
@@ -56,8 +57,8 @@ class DirectJacobian:
         values = np.empty((len(points), *self._shape))
         with np.errstate(all="ignore"):
             for k, point in enumerate(points):
-                value = f(point, *[a.copy("K") if type(a) is np.ndarray else a for a in data])
-                if type(value) is not float and (value.shape != self._shape or value.dtype != np.float64):
+                value = f(point, *map(private, data))
+                if not self._is_like_y(value):
                     return self._general([x, *data])
                 values[k] = value
             changes = (values - y).reshape(len(flat), len(stencil.offsets), -1)
@@ -65,3 +66,8 @@ class DirectJacobian:
             if not np.isfinite(jacobian.sum()) or (fits_single(y) and fits_single(values) and jacobian.any()):
                 return self._general([x, *data])
         return [y, jacobian.reshape(self._shape + x.shape)]
+
+    def _is_like_y(self, value: Any) -> bool:
+        if type(value) is np.ndarray:
+            return value.shape == self._shape and value.dtype == np.float64
+        return type(value) in _PLAIN and not self._shape

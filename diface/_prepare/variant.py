@@ -9,12 +9,12 @@ import numpy as np
 from diface._core import kernels
 from diface._core.call import Call
 from diface._core.evaluate import run, with_backend
-from diface._core.plan import Plan, make_plan
+from diface._core.plan import Combination, Plan, make_plan
 from diface._core.registry import BackendLike
 from diface._errors import NoRuleError, ShapeError, UnsupportedTypeError
 from diface._prepare.captured import watch_captured
 from diface._values.seeds import match_seed
-from diface._values.structure import Static, Structure, walk
+from diface._values.structure import Leaf, Static, Structure, walk
 from diface.protocol import Array, Arrays, Backend, Compiled, Executable, Task, is_complex, to_numpy
 
 
@@ -40,7 +40,7 @@ class Variant:
             return
         self.results = self.plan.results(fresh=True)
         self.executable(with_value=False)
-        self.watch = watch_captured(call.request.f, call.objects)
+        self.watch = watch_captured(*((None, []) if compiled.calls_f else (call.request.f, call.objects)))
         if self.plan.reruns_f:
             # What f changes by itself, such as a count of its calls, is no reason to prepare again.
             _run_value(call, backend)
@@ -99,6 +99,8 @@ def _seed_structure(call: Call, backend: BackendLike) -> Structure | None:
 def _compile(call: Call, arrays: Arrays, backend: Backend, native_only: bool) -> tuple[Plan, Compiled | None]:
     plan = make_plan(call, backend)
     plan.task.native_only = native_only
+    if not isinstance(backend, Combination):
+        plan.task.jacobian_of = _jacobian_of(call)
     try:
         return plan, plan.backend.prepare(plan.task, arrays)
     except (NoRuleError, UnsupportedTypeError):
@@ -106,6 +108,16 @@ def _compile(call: Call, arrays: Arrays, backend: Backend, native_only: bool) ->
             raise
     # Perhaps only f's use of its data cannot be followed, and no derivative depends on that.
     return plan, _compile_for_fixed_data(plan, arrays)
+
+
+def _jacobian_of(call: Call) -> Callable[..., Any] | None:
+    request, x = call.request, call.x
+    is_jacobian = request.operator.kernel in (kernels.jacobian, kernels.gradient) and not request.has_aux
+    if not is_jacobian or not isinstance(x, Leaf) or x.sequence:
+        return None
+    if call.positions == [0] and all(isinstance(s, Leaf) and s.spec.kind == "numpy" for s in call.structures):
+        return request.f
+    return lambda *arrays: request.f(*call.arguments(list(arrays), vectors=False))
 
 
 def _compile_for_fixed_data(plan: Plan, arrays: Arrays) -> Compiled | None:

@@ -40,6 +40,9 @@ class Task:
         Another backend is waiting: raise `ForeignCode` rather than translate another library's code.
     notes
         What was decided on the way, for ``p.info``.
+    jacobian_of
+        In `Backend.prepare`, if the results are just f's value and its Jacobian for one array: the user's f,
+        taking the task's arrays by position. It is quicker to call than ``function``, and checks nothing.
     """
 
     function: Function | None
@@ -48,6 +51,7 @@ class Task:
     n_inputs: int
     native_only: bool = False
     notes: dict[str, Any] = field(default_factory=dict)
+    jacobian_of: Callable[..., Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -59,9 +63,12 @@ class Compiled:
     build
         ``build(wanted)`` returns an executable for the results at the positions ``wanted``. Any NumPy
         array that the executable returns must be fresh and writable.
+    calls_f
+        Whether the executables call f anew, so that what f captures need not be watched.
     """
 
     build: Callable[[Sequence[int]], Executable]
+    calls_f: bool = False
 
 
 class Backend:
