@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from diface import FiniteDiff
 from diface._core.plan import Combination
 from diface._core.registry import BackendLike, load
 from diface._values.flatten import Role, flatten
 from diface.protocol import adapter, library_of
-from diface.testing._claims import read_result
+from diface.testing._backends import is_approximate, named_backends
 from diface.testing._compare import LIMITS
-from diface.testing._outcomes import Outcome, Solver, is_approximate, named_backends
+from diface.testing._outcomes import Outcome, Solver
 from diface.testing._problem import OperatorLike, Problem
+from diface.testing._reading import read_result
 from diface.testing._tables import as_html, as_text, reason
-from diface_finite_diff import FiniteDiff
 
 _SECONDS_OF_CALLS = 0.2
 _MOST_CALLS = 1000
@@ -156,11 +157,9 @@ def _count_calls(problem: Problem, backend: BackendLike) -> int:
 def _in_this_process(backend: BackendLike) -> Any:
     if isinstance(backend, Combination):
         return backend.choose(_in_this_process)
-    return (
-        dataclasses.replace(backend, executor=None, progress=False)
-        if isinstance(backend, FiniteDiff)
-        else backend
-    )
+    if isinstance(backend, FiniteDiff):
+        return dataclasses.replace(backend, executor=None, progress=False)
+    return backend
 
 
 def _extrapolated(solver: Solver, backend: BackendLike) -> Outcome:

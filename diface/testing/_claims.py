@@ -3,27 +3,24 @@
 import contextlib
 import copy
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from diface import FiniteDiff
 from diface._core import operator as operators
 from diface._core.registry import BackendLike
-from diface._errors import DifaceError
-from diface._values.flatten import Role, flatten
-from diface._values.leaves import Spec
-from diface._values.seeds import match_seed
-from diface._values.structure import Branch, Leaf, Structure
-from diface.protocol import library_of
+from diface.testing._backends import is_approximate
 from diface.testing._compare import LIMITS, inspect_point, notes_on
 from diface.testing._judging import Judge, Place, unverified
-from diface.testing._outcomes import Outcome, Part, Solver, is_approximate
+from diface.testing._outcomes import Outcome, Part, Solver
 from diface.testing._problem import OperatorLike, Problem
+from diface.testing._reading import read_result
 from diface.testing._report import entry_at
-from diface.testing._space import ONE, as_matrix, as_sparse, as_vector, in_double
+from diface.testing._space import ONE, as_vector
 from diface.testing._tables import as_text, number
-from diface_finite_diff import FiniteDiff
 
 _SHOWN = 8
 _EXACT_LIMIT = 2000
@@ -57,17 +54,25 @@ def check_derivative(
     __tracebackhide__ = True
     problem = Problem(op, f, args, keywords)
     # The gradient for a callable model is itself callable, as is a LinearOperator.
-    if callable(claimed) and not hasattr(claimed, "matvec") and not _is_like_x(claimed, problem):
-        claimed = _call(claimed, problem)
-    elif problem.operator.seed and keywords.get(problem.operator.seed) is None:
+    is_function = callable(claimed) and not hasattr(claimed, "matvec") and not _is_like_x(claimed, problem)
+    if not is_function and problem.operator.seed and keywords.get(problem.operator.seed) is None:
         raise TypeError(
             f"Pass the {problem.operator.seed}= for which the claimed {problem.operator.name} holds."
         )
     solver, backend, reference = _reference(problem, backend)
-    claim, whole = read_result(solver, claimed)
+
+    def read(double: bool) -> tuple[Outcome, Any]:
+        jax = sys.modules.get("jax")
+        with jax.enable_x64(True) if jax and double else contextlib.nullcontext():
+            return read_result(solver, _call(claimed, problem, double) if is_function else claimed)
+
+    claim, whole = read(double=False)
     outcomes = {"claimed": claim, "diface": reference}
     found, parts = list(outcomes.values()), solver.compared
-    judge, kink = Judge(max(problem.eps, claim.eps), rtol, atol), None
+    judge, kink = Judge(max(problem.eps, claim.eps), rtol, atol, solver.units()), None
+    if problem.is_single and is_function:
+        reruns = [lambda: read(double=True)[0], lambda: solver.solve(backend, double=True)]
+        judge.settle(parts, list(zip(found, reruns)))
     if judge.disagreements(parts, found) or reference.doubts:
         kink = inspect_point(solver, judge, {"diface": backend}, found)
     subject = f"The claimed {problem.operator.name} of {problem.label}"
@@ -76,6 +81,8 @@ def check_derivative(
         rows = _wrong_entries(judge, parts, outcomes)
         if solver.is_large and solver.is_matrix and not is_approximate(backend):
             rows = _wrong_entries_of_rows(solver, judge, backend, whole, found) or rows
+        elif solver.whole not in reference.values and problem.order == 1 and not problem.seed:
+            rows = _bisected(solver, judge, backend, whole, found) or rows
         headline = f"{subject} is wrong{_how_many(judge, solver, found)}:"
         raise AssertionError("\n".join([headline, as_text([["entry", "claimed", "diface"], *rows]), *notes]))
     if place := unverified(parts, found):
@@ -87,8 +94,8 @@ def _is_like_x(claimed: Any, problem: Problem) -> bool:
     return any(type(claimed) is type(problem.args[i]) for i in problem.call.positions)
 
 
-def _call(claimed: Callable[..., Any], problem: Problem) -> Any:
-    args, seed = problem.private_arguments(), copy.deepcopy(problem.seed_keyword)
+def _call(claimed: Callable[..., Any], problem: Problem, double: bool) -> Any:
+    args, seed = problem.private_arguments(double), copy.deepcopy(problem.seed_keyword)
     try:
         inspect.signature(claimed).bind(*args, **seed)
     except TypeError:
@@ -114,70 +121,6 @@ def _reference(problem: Problem, backend: BackendLike | None) -> tuple[Solver, B
     return solve(FiniteDiff("richardson"))
 
 
-def read_result(solver: Solver, result: Any) -> tuple[Outcome, Any]:
-    """What an operator returned, or should have, as an outcome. Also its last part as one matrix."""
-    problem, outcome = solver.problem, Outcome()
-    has_aux, is_tuple = problem.call.request.has_aux, isinstance(result, tuple | list)
-    if not problem.with_value:
-        with_aux = has_aux and is_tuple and len(result) == 2 and not _fits(solver, result)
-        results = {solver.whole: result[0] if with_aux else result}
-    elif is_tuple and len(result) == len(solver.parts):
-        value = result[0][0] if has_aux and isinstance(result[0], tuple | list) else result[0]
-        results = dict(zip(solver.parts, [value, *result[1:]]))
-    else:
-        names = ", ".join(part.name for part in solver.parts)
-        raise AssertionError(f"The claimed result should be a tuple ({names}), not {result!r:.80}.")
-    layouts = dict(zip(solver.parts, ("y", *problem.operator.results)))
-    outcome.values = {part: _matrix(problem, part, layouts[part], r, outcome) for part, r in results.items()}
-    whole = outcome.values.pop(solver.whole)
-    return solver.holding(whole, outcome), whole
-
-
-def _fits(solver: Solver, result: Any) -> bool:
-    try:
-        _matrix(solver.problem, solver.whole, solver.problem.operator.results[-1], result, Outcome())
-    except AssertionError:
-        return False
-    return True
-
-
-def _matrix(problem: Problem, part: Part, layout: str, value: Any, outcome: Outcome) -> Any:
-    shape, is_plain = (part.rows.size, part.columns.size), library_of(value) is not None
-    sparse = value if hasattr(value, "matvec") else as_sparse(value)
-    if len(layout) == 2 and (sparse is not None or (is_plain and tuple(value.shape) == shape)):
-        if tuple(value.shape) != shape:
-            raise AssertionError(
-                f"The claimed {part.name} has shape {tuple(value.shape)}, but should have {shape}."
-            )
-        outcome.note_precision([value])
-        return in_double(value) if sparse is None else sparse
-    structure = _nested([problem.call.x if letter == "x" else problem.y_structure for letter in layout])
-    if len(layout) == 1 and is_plain and isinstance(structure, Branch) and tuple(value.shape) == shape[:1]:
-        outcome.note_precision([value])
-        return in_double(value)[:, None]
-    if value is None:
-        raise AssertionError(f"The claimed {part.name} is None.")
-    try:
-        blocks = match_seed(structure, value, f"The claimed {part.name}")
-    except DifaceError as error:
-        raise AssertionError(str(error).replace("but its value has", "but should have")) from None
-    outcome.note_precision(flatten(value, Role.DATA, "claimed")[1])
-    matrix = as_matrix(blocks, part.rows, part.columns)
-    return matrix if matrix.imag.any() else matrix.real
-
-
-def _nested(structures: list[Structure], lead: tuple[int, ...] = ()) -> Structure:
-    """The structure of a derivative: the first, with the rest in each of its leaves."""
-    first, *rest = structures
-    if isinstance(first, Branch):
-        return first._replace(children=tuple(_nested([child, *rest], lead) for child in first.children))
-    if not isinstance(first, Leaf) or not first.active:
-        return first
-    shape = (*lead, *first.spec.shape)
-    # Complex, so that a claim keeps every digit, and an imaginary part that it should not have.
-    return _nested(rest, shape) if rest else Leaf(Spec("numpy", shape, np.dtype(complex)), True)
-
-
 def _how_many(judge: Judge, solver: Solver, found: list[Outcome]) -> str:
     part = judge.worst(solver.compared, found)[0].part
     wrong = judge.worst_excess(part, found) > 1
@@ -188,8 +131,9 @@ def _how_many(judge: Judge, solver: Solver, found: list[Outcome]) -> str:
 
 def _wrong_entries(judge: Judge, parts: list[Part], outcomes: dict[str, Outcome]) -> list[list[str]]:
     found = list(outcomes.values())
-    count = min(_SHOWN, judge.disagreements(parts, found))
-    return [_row(place, outcomes) for place in judge.worst(parts, found, count)]
+    first = [judge.worst(parts, found)[0].part]
+    count = min(_SHOWN, judge.disagreements(first, found))
+    return [_row(place, outcomes) for place in judge.worst(first, found, count)]
 
 
 def _row(place: Place, outcomes: dict[str, Outcome]) -> list[str]:
@@ -220,15 +164,37 @@ def _wrong_entries_of_rows(
     return listed
 
 
+def _bisected(
+    solver: Solver, judge: Judge, backend: BackendLike, claimed: Any, found: list[Outcome]
+) -> list[list[str]]:
+    """Find one wrong entry of a large first derivative from forward products, by halving a direction."""
+    if not judge.disagreements([solver.projected], found) or np.iscomplexobj(solver.directions):
+        return []
+    _, row, column = judge.worst([solver.projected], found)[0]
+    matrix, direction = claimed if solver.is_matrix else claimed.T, solver.directions[:, column]
+
+    def both(entries: np.ndarray) -> np.ndarray:
+        part = np.zeros_like(direction)
+        part[entries] = direction[entries]
+        return np.array([(matrix @ part)[row], solver.slope(backend, part)[row]])
+
+    suspects = np.arange(len(direction))
+    while len(suspects) > 1:
+        halves = np.array_split(suspects, 2)
+        suspects = halves[np.argmax([abs(np.subtract(*both(half))) for half in halves])]
+    place = Place(solver.whole, *((row, int(suspects[0])) if solver.is_matrix else (int(suspects[0]), 0)))
+    return [[str(entry_at(place, {})), *map(number, both(suspects) / direction[suspects])]]
+
+
 def _guesses(judge: Judge, part: Part, claim: Outcome, reference: Outcome) -> list[str]:
     """The usual slips, if one of them explains everything."""
     if part not in claim.values or part not in reference.values:
         return []
     claimed, right = claim.values[part], reference.values[part]
-    slips = {"its transpose": claimed.T, "its complex conjugate": claimed.conj()}
+    slips = {"the claim's transpose": claimed.T, "the claim's complex conjugate": claimed.conj()}
     if claimed.size > 1 and claimed.any():
         factor = (np.vdot(claimed, right) / np.vdot(claimed, claimed)).real
-        slips[f"it times {factor:.6g}"] = factor * claimed
+        slips[f"{factor:.6g} times the claim"] = factor * claimed
     for description, mended in slips.items():
         if mended.shape == right.shape and not judge.disagreements(
             [part], [Outcome({part: mended}), reference]

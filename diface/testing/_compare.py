@@ -1,15 +1,18 @@
 """Holding backends against one another."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from diface._core.plan import make_plan
 from diface._core.registry import BackendLike, load
-from diface.testing._judging import Judge, Place, look_around, unverified
-from diface.testing._outcomes import DIRECTIONS, Outcome, Solver, is_approximate, named_backends
+from diface.testing._backends import is_approximate, named_backends
+from diface.testing._judging import Judge, Place, look_around, unverified, withdraw_margins
+from diface.testing._outcomes import DIRECTIONS, Outcome, Solver
 from diface.testing._problem import OperatorLike, Problem
 from diface.testing._report import Report, entry_at
 from diface.testing._tables import reason
@@ -52,9 +55,16 @@ def compare(
     """
     problem = Problem(op, f, args, keywords)
     solver, named = Solver(problem, LIMITS[problem.order]), named_backends(problem, backends)
-    outcomes, failures = solve_all(solver, named)
-    judge, found, parts = Judge(problem.eps, rtol, atol), list(outcomes.values()), solver.compared
+    outcomes, failures = _solve_all(solver, named)
+    judge = Judge(problem.eps, rtol, atol, solver.units())
+    found, parts = list(outcomes.values()), solver.compared
+    if problem.is_single:
+        reruns = [functools.partial(solver.solve, named[name], double=True) for name in outcomes]
+        judge.settle(parts, list(zip(found, reruns)))
     kink = inspect_point(solver, judge, {name: named[name] for name in outcomes}, found)
+    estimated = {name: replace(outcome, errors=dict(outcome.errors)) for name, outcome in outcomes.items()}
+    if kink is not None:
+        withdraw_margins(found)
     count, unsure = judge.disagreements(parts, found), unverified(parts, found)
     place = unsure if unsure and not count else next(iter(judge.worst(parts, found)), None)
     subject = f"{problem.operator.name} of {problem.label}"
@@ -71,13 +81,13 @@ def compare(
     return Report(
         ok=len(found) > 1 and not count and not unsure,
         worst=entry_at(place, outcomes) if place else None,
-        odd_one_out=judge.odd_one_out(parts, outcomes) if count else None,
+        odd_one_out=judge.odd_one_out(parts, outcomes) if count and kink is None else None,
         kink=kink is not None,
         results={name: outcome.result for name, outcome in outcomes.items()},
         errors={name: outcome.estimate for name, outcome in outcomes.items() if outcome.estimate is not None},
         failures=failures,
         _headline=headline,
-        _margins=_margins(place, outcomes),
+        _margins=_margins(place, estimated),
         _notes=tuple(notes_on(solver, outcomes, kink)),
     )
 
@@ -111,16 +121,17 @@ def nan_origin(op: OperatorLike, f: Callable[..., Any], *args: Any, **keywords: 
     str or None
         The line with its file and number, or None if f's derivatives of this order are all finite.
     """
-    return _origin(Problem(op, f, args, keywords))
+    return _origin(Problem(op, f, args, keywords), unselected=False)
 
 
-def _origin(problem: Problem) -> str | None:
+def _origin(problem: Problem, unselected: bool) -> str | None:
     from diface_tape.nan_origin import find_nan_origin
 
-    return find_nan_origin(make_plan(problem.call, load("tape")).task, problem.call.arrays, problem.order)
+    task = make_plan(problem.call, load("tape")).task
+    return find_nan_origin(task, problem.call.arrays, problem.order, unselected)
 
 
-def solve_all(solver: Solver, named: dict[str, BackendLike]) -> tuple[dict[str, Outcome], dict[str, str]]:
+def _solve_all(solver: Solver, named: dict[str, BackendLike]) -> tuple[dict[str, Outcome], dict[str, str]]:
     outcomes, failures = {}, {}
     for name, backend in named.items():
         try:
@@ -149,7 +160,7 @@ def inspect_point(
 
 def notes_on(solver: Solver, outcomes: dict[str, Outcome], kink: Place | None) -> list[str]:
     notes = []
-    if solver.is_large:
+    if solver.is_large and any(solver.whole not in outcome.values for outcome in outcomes.values()):
         notes.append(f"The problem is large, so it was checked along {DIRECTIONS} random directions.")
     if kink is not None:
         notes.append(
@@ -167,7 +178,7 @@ def notes_on(solver: Solver, outcomes: dict[str, Outcome], kink: Place | None) -
         notes.append("A NaN is never agreement.")
         # The tape may be unable to follow f, and then has nothing to add.
         with contextlib.suppress(Exception):
-            notes += filter(None, [_origin(solver.problem)])
+            notes += filter(None, [_origin(solver.problem, unselected=True)])
     return notes
 
 
@@ -176,7 +187,7 @@ def _margins(place: Place | None, outcomes: dict[str, Outcome]) -> dict[str, flo
         return {}
     part, row, column = place
     return {
-        name: float(outcome.errors[part][row, column])
-        for name, outcome in outcomes.items()
-        if outcome.is_estimate and part in outcome.errors
+        name: float((o.errors[part] + np.abs(o.own.get(part, o.values[part]) - o.values[part]))[row, column])
+        for name, o in outcomes.items()
+        if o.is_estimate and part in o.errors
     }

@@ -1,14 +1,17 @@
 """Deciding whether outcomes agree, entry by entry."""
 
+import contextlib
 import itertools
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from diface._core.registry import BackendLike
-from diface.testing._outcomes import Outcome, Part, Solver, is_approximate
-from diface.testing._space import largest_of
+from diface.testing._backends import is_approximate
+from diface.testing._outcomes import Outcome, Part, Solver
+from diface.testing._space import DOUBLE, largest_of
 
 
 class Place(NamedTuple):
@@ -24,6 +27,7 @@ class Judge:
     eps: float
     rtol: float | None
     atol: float | None
+    units: dict[Part, np.ndarray]
     noise: dict[Part, np.ndarray] = field(default_factory=dict)
     """How much an exact result moves when x moves in its last digits."""
 
@@ -32,16 +36,36 @@ class Judge:
         first, second = a.values[part], b.values[part]
         size = np.fmax(np.abs(first), np.abs(second))
         size = np.where(np.isfinite(size), size, 0.0)
-        # The largest entry of the row, or of the column, as these may each have their own units.
-        around = [size.max(axis, keepdims=True, initial=0) for axis in (0, 1) if size.shape[axis] > 1]
-        scale = np.minimum(*around) if len(around) == 2 else around[0] if around else size
-        floor = max(32 * self.eps, 1e-11 * (a.is_estimate or b.is_estimate)) * scale
+        least = 1e-11 if a.is_estimate or b.is_estimate else 32 * DOUBLE
+        settled = a.settled.get(part, False) & b.settled.get(part, False)
+        floor = np.where(settled, least, max(least, 8 * self.eps)) * self._surroundings(part, size)
         rtol = max(1e-7, self.eps**0.55) if self.rtol is None else self.rtol
         allowed = rtol * size + (floor + self.noise.get(part, 0.0) if self.atol is None else self.atol)
         allowed = allowed + 4 * np.nan_to_num(a.errors.get(part, 0.0) + b.errors.get(part, 0.0))
         with np.errstate(all="ignore"):
             ratio = np.where(first == second, 0.0, np.abs(first - second) / allowed)
         return np.where(np.isnan(ratio), np.inf, ratio)
+
+    def _surroundings(self, part: Part, size: np.ndarray) -> np.ndarray:
+        """For each entry, the size of the numbers whose cancellation might have given it."""
+        # The largest entry of the row, or of the column, as these may each have their own units.
+        around = [size.max(axis, keepdims=True, initial=0) for axis in (0, 1) if size.shape[axis] > 1]
+        scale = np.minimum(*around) if len(around) == 2 else around[0] if around else size
+        # A saturated entry, as in diag(1 - tanh(x)**2), is alone in both.
+        return np.fmax(scale, np.minimum(self.units.get(part, 0.0), size.max(initial=0)))
+
+    def settle(self, parts: list[Part], reruns: list[tuple[Outcome, Callable[[], Outcome]]]) -> None:
+        """Where a small entry passes only as possible rounding, ask double precision whether it is that."""
+        outcomes = [outcome for outcome, _ in reruns]
+        trusted = [replace(outcome, settled=dict.fromkeys(parts, True)) for outcome in outcomes]
+        if self.disagreements(parts, trusted) == self.disagreements(parts, outcomes):
+            return
+        for outcome, in_double in reruns:
+            # f may refuse float64. An entry that does not change at all was not computed in it.
+            with contextlib.suppress(Exception):
+                for part, wide in {} if outcome.is_estimate else in_double().values.items():
+                    moved = np.abs(wide - outcome.values[part])
+                    outcome.settled[part] = (moved > 0) & (moved <= 16 * self.eps * np.abs(wide))
 
     def worst_excess(self, part: Part, outcomes: list[Outcome]) -> np.ndarray:
         """Over all pairs that have this part."""
@@ -86,6 +110,14 @@ def unverified(parts: list[Part], outcomes: list[Outcome]) -> Place | None:
         if (sharp < 2).any():
             return Place(part, *map(int, np.argwhere(sharp < 2)[0]))
     return None
+
+
+def withdraw_margins(outcomes: list[Outcome]) -> None:
+    """On a kink, a wide error estimate stands for the gap between two slopes, and excuses no difference."""
+    for outcome in outcomes:
+        for part, error in outcome.errors.items():
+            outcome.errors[part] = np.where(_is_sharp(part, outcome), error, 1e-4 * error)
+        outcome.doubts.clear()
 
 
 def _is_sharp(part: Part, outcome: Outcome) -> np.ndarray:

@@ -3,29 +3,28 @@
 import contextlib
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from diface import FiniteDiff
 from diface._core import operator as operators
 from diface._core.evaluate import finish
 from diface._core.kernels import Outcome as KernelOutcome
 from diface._core.kernels import Seeds
 from diface._core.operator import Operator
-from diface._core.plan import Combination, Plan
-from diface._core.registry import BackendLike, load
-from diface._errors import AccuracyWarning, OptionError
-from diface.protocol import Arrays, Backend, Function, is_inexact, library_of
+from diface._core.plan import Plan
+from diface._core.registry import BackendLike
+from diface._errors import AccuracyWarning
+from diface.protocol import Arrays, Backend, Function, is_inexact
+from diface.testing._backends import is_approximate, loaded
 from diface.testing._problem import Problem
-from diface.testing._space import ONE, Space, as_matrix, as_sparse, as_vector, largest_of
-from diface_finite_diff import FiniteDiff
+from diface.testing._space import DOUBLE, ONE, Space, as_matrix, as_sparse, as_vector, largest_of, precision
 from diface_finite_diff.backend import DIGITS_KEPT
 from diface_finite_diff.estimating import Estimating
-from diface_finite_diff.packing import precision
 
 DIRECTIONS = 3
-_DOUBLE = 2.0**-52
 
 
 class Part(NamedTuple):
@@ -44,6 +43,10 @@ class Outcome:
     errors: dict[Part, np.ndarray] = field(default_factory=dict)
     """The estimated error, where there is more of it than rounding."""
     doubts: list[str] = field(default_factory=list)
+    settled: dict[Part, np.ndarray | bool] = field(default_factory=dict)
+    """The entries that are known to have lost no digits to single precision."""
+    own: dict[Part, np.ndarray] = field(default_factory=dict)
+    """A crude method's own numbers, where ``values`` has better ones that speak for it."""
     result: Any = None
     """What the operator returns, unless only random directions were taken."""
     estimate: Any = None
@@ -56,52 +59,6 @@ class Outcome:
     def note_precision(self, arrays: Sequence[Any]) -> None:
         inexact = [array for array in arrays if hasattr(array, "dtype") and is_inexact(array)]
         self.eps = max([self.eps, *(precision(array.dtype) for array in inexact)])
-
-
-def named_backends(
-    problem: Problem, backends: Sequence[BackendLike] | None, differences: Any = "richardson"
-) -> dict[str, BackendLike]:
-    """Each distinct backend under a short name. By default, all that can take these arguments."""
-    if backends is None:
-        tensors = any(library_of(array) == "torch" for array in problem.call.arrays)
-        backends = [*(["torch"] if tensors else ["tape", "jax"]), FiniteDiff(differences)]
-    if isinstance(backends, str | Backend):
-        raise OptionError(f"backends= takes a list of backends, not {backends!r}.")
-    distinct: list[BackendLike] = []
-    for backend in backends:
-        if not any(_loaded(backend) == _loaded(other) for other in distinct):
-            distinct.append(backend)
-    short = [backend if isinstance(backend, str) else backend.name for backend in distinct]
-    named: dict[str, BackendLike] = {}
-    for name, backend in zip(short, distinct):
-        name = name if short.count(name) == 1 else _spelled_out(backend)
-        named[f"{name} #{len(named) + 1}" if name in named else name] = backend
-    return named
-
-
-def _loaded(backend: BackendLike) -> BackendLike:
-    """A mistyped name raises. A backend of ours that is not installed will fail in its turn."""
-    return backend if backend in ("auto", "torch") else load(backend)
-
-
-def _spelled_out(backend: BackendLike) -> str:
-    if isinstance(backend, str) or not is_dataclass(backend):
-        return backend if isinstance(backend, str) else type(backend).__name__
-    options = [(item, getattr(backend, item.name)) for item in fields(backend) if item.repr]
-    changed = [
-        f"{item.name}={_spelled_out(value) if isinstance(value, Backend) else f'{value!r:.30}'}"
-        for item, value in options
-        if value is not item.default and not (isinstance(value, str | int) and value == item.default)
-    ]
-    return f"{type(backend).__name__}({', '.join(changed)})"
-
-
-def is_approximate(backend: BackendLike) -> bool:
-    """Whether finite differences take any part in a backend."""
-    loaded, parts = _loaded(backend), list[Any]()
-    if isinstance(loaded, Combination):
-        loaded.choose(lambda part: parts.append(part) or part)  # type: ignore[func-returns-value]
-    return isinstance(loaded, FiniteDiff) or any(map(is_approximate, parts))
 
 
 class _Estimate(NamedTuple):
@@ -141,28 +98,43 @@ class Solver:
             )
             self.compared = [*self.compared, self.products, self.projected]
 
-    def solve(self, backend: BackendLike, at: np.ndarray | None = None) -> Outcome:
-        loaded = _loaded(backend)
+    def units(self) -> dict[Part, np.ndarray]:
+        """For the parts that are matrices: the size of an entry that changes f by as much as f itself."""
+        y, per_x = np.abs(self.problem.value)[:, None], 1 / np.fmax(np.abs(self.problem.point), 1)
+        if not self.is_matrix:
+            return {}
+        if self.problem.order == 2:
+            y = y * per_x[:, None]
+        if self.is_large:
+            return {self.products if self.problem.order == 2 else self.projected: y}
+        return {self.whole: y * per_x}
+
+    def solve(self, backend: BackendLike, at: np.ndarray | None = None, double: bool = False) -> Outcome:
+        """The outcome at the problem's point or ``at`` another, with x in ``double`` precision if asked."""
+        chosen = loaded(backend)
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore", AccuracyWarning)
-            if isinstance(loaded, FiniteDiff):
-                outcome = (self._project_differences if self.is_large else self._differences)(loaded, at)
+            if isinstance(chosen, FiniteDiff):
+                outcome = (self._project_differences if self.is_large else self._differences)(chosen, at)
+                outcome.settled = dict.fromkeys(outcome.values, True)
             else:
-                outcome = self._plainly(backend, at)
+                outcome = self._plainly(backend, at, double)
             outcome.is_estimate = is_approximate(backend)
-            if outcome.is_estimate and not isinstance(loaded, FiniteDiff):
+            if outcome.is_estimate and not isinstance(chosen, FiniteDiff):
                 for part, value in outcome.values.items():
                     outcome.errors[part] = self.problem.eps**0.4 * (np.abs(value) + largest_of(value) / 10)
             return outcome
 
-    def _plainly(self, backend: BackendLike, at: np.ndarray | None) -> Outcome:
+    def _plainly(self, backend: BackendLike, at: np.ndarray | None, double: bool) -> Outcome:
         problem = self.problem
         if self.is_large and self.is_matrix and getattr(backend, "name", None) != "sparse":
             product = operators.HVP if problem.order == 2 else operators.PUSHFORWARD
-            runs = [problem.run(backend, product, problem.x.leaves(v), at)[1] for v in self.directions.T]
+            runs = [
+                problem.run(backend, product, problem.x.leaves(v), at, double)[1] for v in self.directions.T
+            ]
             columns = [as_vector(arrays[-len(self.whole.rows.specs) :]) for arrays in runs]
             return self._from_products(Outcome(), np.stack(columns, axis=1))
-        plan, arrays = problem.run(backend, problem.operator, problem.seed, at)
+        plan, arrays = problem.run(backend, problem.operator, problem.seed, at, double)
         outcome = Outcome(result=finish(plan, arrays, problem.with_value))
         sparse = as_sparse(finish(plan, arrays, True)[-1]) if self.is_matrix else None
         outcome.values = self._matrices(plan, arrays, self.parts[:-1])
@@ -216,11 +188,15 @@ class Solver:
             found = estimating.estimate(run)
             return _Estimate(plans[0], *found)
 
-        if any(precision(spec.dtype) > 1e-15 for spec in self.problem.x.specs):
+        wider = None
+        if self.problem.is_single:
+            # f may refuse float64, or round to float32 inside, which shows as doubts.
             with contextlib.suppress(Exception):
-                if not (found := attempt(double=True)).doubts:
-                    return found
-        return attempt(double=False)
+                wider = attempt(double=True)
+        if wider is not None and not wider.doubts:
+            return wider
+        found = attempt(double=False)
+        return wider if wider is not None and found.doubts else found
 
     def _differences(self, backend: FiniteDiff, at: np.ndarray | None) -> Outcome:
         problem = self.problem
@@ -232,8 +208,9 @@ class Solver:
             kept = min(DIGITS_KEPT[backend.method], 2 / 3 if problem.order == 1 else 1 / 2)
             for part, own in self._matrices(plan, arrays, self.parts).items():
                 best, error = outcome.values[part], outcome.errors[part]
-                expected = problem.eps ** (kept / 2) * np.abs(best) + 30 * error * problem.eps**kept / _DOUBLE
+                expected = problem.eps ** (kept / 2) * np.abs(best) + 30 * error * problem.eps**kept / DOUBLE
                 outcome.values[part] = np.where(np.abs(own - best) <= expected, best, own)
+                outcome.own[part] = own
             errors = [error + np.abs(own - best) for error, own, best in zip(errors, arrays, richardson)]
         outcome.result = finish(plan, arrays, problem.with_value)
         outcome.estimate = finish(plan, errors, True)[-1]
@@ -264,6 +241,16 @@ class Solver:
         value, error = np.stack(columns, axis=2)
         outcome.values[self.projected], outcome.errors[self.projected] = value, error.real
         return outcome
+
+    def slope(self, backend: BackendLike, direction: np.ndarray) -> np.ndarray:
+        """The first derivative along one direction, as accurately as this backend can give it."""
+        chosen, seed = loaded(backend), self.problem.x.leaves(direction)
+        with np.errstate(all="ignore"):
+            if isinstance(chosen, FiniteDiff):
+                arrays = self._estimate(chosen, operators.PUSHFORWARD, seed, None).arrays
+            else:
+                arrays = self.problem.run(backend, operators.PUSHFORWARD, seed)[1]
+        return as_vector(arrays[-len(self.problem.y.specs) :])
 
 
 def _bend_kernel(backend: Backend, f: Function, xs: Arrays, seeds: Seeds) -> KernelOutcome:

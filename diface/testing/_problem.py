@@ -21,8 +21,7 @@ from diface._values.leaves import convert
 from diface._values.seeds import match_seed
 from diface._values.structure import build_derivative
 from diface.protocol import Array, Arrays, Backend, library_of
-from diface.testing._space import ONE, Space, as_vector, in_double
-from diface_finite_diff.packing import precision
+from diface.testing._space import DOUBLE, ONE, Space, as_vector, in_double, precision
 
 OperatorLike: TypeAlias = str | Callable[..., Any]
 
@@ -70,17 +69,25 @@ class Problem:
         request = Request(self.operator, f, given.pop("argnums", 0), given.pop("has_aux", False))
         seed = given.pop(name, None) if name else None
         if given:
-            raise TypeError(f"{self.operator.name} takes no keyword {next(iter(given))}= here.")
+            key = next(iter(given))
+            hint = {"backend": "Write backends=[...].", "backends": "Write backend=."}.get(key)
+            raise TypeError(
+                f"This check of {self.operator.name} takes no keyword {key}=. "
+                + (hint or "Pass f's arguments by position.")
+            )
         self.args, self.call = args, Call(request, args)
         only_value = dataclasses.replace(
             self.operator, kernel=value_kernel, results=(), seed=None, stages=None
         )
-        plan, _ = run(self.call.asking(only_value), "finite_diff")
+        with np.errstate(all="ignore"):
+            plan, outputs = run(self.call.asking(only_value), "finite_diff")
+        self.value = as_vector(outputs[plan.function.output.n_passive :])
         self.y_structure = plan.function.output.y
         self.x, self.y = Space.of(self.call.x), Space.of(self.y_structure)
         self.label = getattr(f, "__name__", type(f).__name__)
         self.point = as_vector(self.call.arrays[: self.call.n_active])
         self.eps = max(precision(spec.dtype) for spec in self.x.specs + self.y.specs)
+        self.is_single = any(precision(spec.dtype) > DOUBLE for spec in self.x.specs)
         self.seed: Arrays = []
         self.seed_keyword: dict[str, Any] = {}
         if name is not None:
@@ -115,11 +122,7 @@ class Problem:
         With ``double``, x is given to f in double precision.
         """
         call = self.call.asking(operator)
-        # Copies, since a backend under test may not leave its arguments alone.
-        call.arrays = [_copied(array) for array in call.arrays]
-        if at is not None or double:
-            xs = self.x.leaves(self.point if at is None else at)
-            call.arrays[: call.n_active] = map(convert, map(in_double, xs) if double else xs, self.x.specs)
+        call.arrays = self._arrays(at, double)
         arrays = call.arrays + [_copied(array) for array in seed]
 
         def attempt(chosen: Backend, native_only: bool) -> tuple[Plan, Arrays]:
@@ -129,9 +132,17 @@ class Problem:
 
         return with_backend(backend, arrays, attempt)
 
-    def private_arguments(self) -> list[Any]:
+    def _arrays(self, at: np.ndarray | None, double: bool) -> Arrays:
+        """Copies, since what is under test may not leave its arguments alone."""
+        arrays = [_copied(array) for array in self.call.arrays]
+        if at is not None or double:
+            xs = self.x.leaves(self.point if at is None else at)
+            arrays[: len(xs)] = map(convert, map(in_double, xs) if double else xs, self.x.specs)
+        return arrays
+
+    def private_arguments(self, double: bool) -> list[Any]:
         """f's arguments, for a function that may overwrite them. A list of numbers becomes an array."""
-        return self.call.arguments([_copied(array) for array in self.call.arrays], vectors=True)
+        return self.call.arguments(self._arrays(None, double), vectors=True)
 
     def prepare(self, backend: BackendLike, f: Callable[..., Any]) -> Callable[[], Any]:
         """The prepared operator for ``f``, bound to the arguments."""

@@ -37,7 +37,8 @@ class Entry:
 def entry_at(place: Place, outcomes: dict[str, Outcome]) -> Entry:
     part, row, column = place
     (outer, first), (inner, second) = part.rows.locate(row), part.columns.locate(column)
-    values = {name: o.values[part][row, column].item() for name, o in outcomes.items() if part in o.values}
+    matrices = {name: o.own.get(part, o.values[part]) for name, o in outcomes.items() if part in o.values}
+    values = {name: matrix[row, column].item() for name, matrix in matrices.items()}
     return Entry(part.name, outer + inner, first + second, values)
 
 
@@ -52,7 +53,7 @@ class Report:
     worst
         The entry that is furthest from agreeing, or None if there are no entries.
     odd_one_out
-        The one backend without which the rest agree, if there is such a one.
+        The one backend without which the rest agree, if there is such a one. None on a kink.
     kink
         Whether the derivative, or f itself, jumps at this point.
     results
@@ -88,7 +89,7 @@ class Report:
         values = self.worst.values if self.worst else {}
         rows = [["backend", str(self.worst or ""), ""]]
         for name in self.results:
-            remarks = [f"+/- {self._margins[name]:.1g}"] if self._margins.get(name) else []
-            remarks += ["<- the odd one out"] * (name == self.odd_one_out)
-            rows.append([name, number(values[name]) if name in values else "-", "  ".join(remarks)])
+            margin = f"+/- {self._margins[name]:.1g}" if self._margins.get(name) else ""
+            remark = "<- the odd one out" if name == self.odd_one_out else margin
+            rows.append([name, number(values[name]) if name in values else "-", remark])
         return rows + [[name, "cannot run f", reason] for name, reason in self.failures.items()]

@@ -10,6 +10,8 @@ from diface._values.leaves import Spec
 from diface._values.structure import Leaf, Structure, walk
 from diface.protocol import Array, Arrays, is_complex, library_of, to_numpy
 
+DOUBLE = 2.0**-52
+
 
 @dataclass(frozen=True)
 class Space:
@@ -64,6 +66,11 @@ ONE = Space.counting()
 
 def numpy_dtype(dtype: Any) -> np.dtype:
     return np.dtype(str(dtype).removeprefix("torch."))
+
+
+def precision(dtype: Any) -> float:
+    """The relative rounding error of a dtype of any library. Checks are made in float64, so no less than its."""
+    return 2.0**-7 if "bfloat16" in str(dtype) else max(float(np.finfo(numpy_dtype(dtype)).eps), DOUBLE)
 
 
 def in_double(array: Array) -> np.ndarray:
