@@ -191,10 +191,7 @@ class FiniteDiff(Backend):
             return richardson(near, lines, order, steps)
         cheapest = FORWARD if order == 1 else THREE_POINT
         found = differences(near, lines, cheapest if self.method == "forward" else CENTRAL[order], steps)
-        if (
-            not np.isfinite(found.value).all()
-            and (lost := ~np.isfinite(found.value) & np.isfinite(near.y)).any()
-        ):
+        if (lost := ~np.isfinite(found.value) & np.isfinite(near.y)).any():
             k, entry = np.argwhere(lost)[0]
             near.doubts.append(
                 f"{near.describe(lines.take(np.array([k])), entry, order)} is not finite, because f is not, "

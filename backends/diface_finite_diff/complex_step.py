@@ -16,7 +16,7 @@ def complex_step(near: Neighbourhood, lines: Lines) -> Estimate:
         near.doubts.append(f"The complex step needs a real x and a real f(x).\n{_WAY_OUT}")
         return richardson(near, lines, 1)
     scales = near.scales(lines)
-    steps = near.eps**2 * scales.small
+    steps = np.maximum(near.eps**2 * scales.small, 1e-300)
     try:
         value = near.sample(lines, np.arange(len(lines)), 1j * steps) / steps[:, None]
     except Exception as error:

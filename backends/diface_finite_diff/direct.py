@@ -50,7 +50,8 @@ class DirectJacobian:
             return None
         y, size = np.array(y), np.abs(flat)
         scale = size + (size == 0)
-        if not (scale.min() >= _EPS**TINY and scale.max() < 1e300):
+        largest = scale.max()
+        if not (scale.min() >= _EPS**TINY and largest < 1e300):
             return self._general([x, *data])
         steps = on_grid(stencil.step(_EPS, scale, np.maximum(scale, 1.0)), size, _EPS)
         points = (flat + self._moves * steps).reshape(self._points_shape)
@@ -65,6 +66,10 @@ class DirectJacobian:
             jacobian = np.divide(np.matmul(stencil.weights, changes).T, steps, order="C")
             if not np.isfinite(jacobian.sum()) or (fits_single(y) and fits_single(values) and jacobian.any()):
                 return self._general([x, *data])
+            if largest > _EPS**-TINY:
+                coarse = stencil.is_too_coarse(changes, _EPS * np.abs(y).ravel())
+                if (coarse & (scale > _EPS**-TINY)).any():
+                    return self._general([x, *data])
         return [y, jacobian.reshape(self._shape + x.shape)]
 
     def _is_like_y(self, value: Any) -> bool:

@@ -7,10 +7,14 @@ import numpy as np
 from diface.protocol import OptionError
 from diface_finite_diff.lines import Lines
 from diface_finite_diff.options import Numbers, box_around, for_each_entry
+from diface_finite_diff.packing import Packing, precision
 from diface_finite_diff.sampling import Sampler
 
 TINY = 1 / 6
-"""A coordinate below ``eps**TINY`` is tiny: no one step suits both its size and a scale of 1."""
+"""A coordinate below ``eps**TINY`` is tiny: no one step suits both its size and a scale of 1.
+
+The same holds above the reciprocal.
+"""
 _SINGLE = 2.0**-23
 _NUMBERS_AT_ONCE = 2**22
 
@@ -50,6 +54,8 @@ class Neighbourhood:
             for where, _, dtype in sampler.inputs.parts:
                 if dtype.kind == "c":
                     self.size[where] = np.repeat(np.hypot(x[where][::2], x[where][1::2]), 2)
+        if self.steps is not None:
+            _check_steps(self.steps, self.size, sampler.inputs)
         self.scale = np.where((self.size > 0) & (self.size < np.inf), self.size, 1.0)
         self._may_be_single = self.eps < _SINGLE and step is None and fits_single(self.y)
         self._looks_single = False
@@ -155,6 +161,17 @@ class Neighbourhood:
         by_key = np.argsort(key, kind="stable")
         parts, keys = Lines.of(key[by_key], index[by_key], lines.rate[by_key])
         return parts, keys // (band.max() + 1)
+
+
+def _check_steps(steps: np.ndarray, size: np.ndarray, packing: Packing) -> None:
+    for where, _, dtype in packing.parts:
+        (lost,) = (steps[where] < precision(dtype) * size[where]).nonzero()
+        if lost.size:
+            i = where.start + lost[0]
+            raise OptionError(
+                f"A step of {steps[i]:g} is lost in rounding beside entry {packing.position(i)} of x, a "
+                f"{dtype} of size {size[i]:g}. Give a larger step, or leave it out."
+            )
 
 
 def on_grid(steps: np.ndarray, size: np.ndarray, eps: float) -> np.ndarray:

@@ -38,16 +38,25 @@ def read_step(step: Any) -> Numbers:
 def read_bounds(bounds: Any) -> tuple[Numbers, Numbers]:
     if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
         bounds = bounds.lb, bounds.ub
-    if not isinstance(bounds, tuple | list | np.ndarray) or len(bounds) != 2:
+    # With two variables, SciPy's list of a pair for each would pass for (lower, upper).
+    by_entry = isinstance(bounds, list) and all(isinstance(pair, tuple) and len(pair) == 2 for pair in bounds)
+    if by_entry or not isinstance(bounds, tuple | list | np.ndarray) or len(bounds) != 2:
+        hint = " For a list with a pair for each entry, write tuple(zip(*bounds))." * by_entry
         raise OptionError(
-            f"bounds must be a pair (lower, upper) or a scipy.optimize.Bounds, not {bounds!r:.80}."
+            f"bounds must be a pair (lower, upper) or a scipy.optimize.Bounds, not {bounds!r:.80}.{hint}"
         )
-    lower = -np.inf if bounds[0] is None else _frozen(bounds[0], "The lower bound")
-    upper = np.inf if bounds[1] is None else _frozen(bounds[1], "The upper bound")
+    lower = _frozen(_with_none_as(-np.inf, bounds[0]), "The lower bound")
+    upper = _frozen(_with_none_as(np.inf, bounds[1]), "The upper bound")
     comparable = np.shape(lower) == np.shape(upper) or 1 in (np.size(lower), np.size(upper))
     if comparable and np.any(np.greater(lower, upper)):
         raise OptionError(f"bounds is (lower, upper), but a lower bound is above its upper: {bounds!r:.80}.")
     return lower, upper
+
+
+def _with_none_as(infinity: float, bound: Any) -> Any:
+    if type(bound) in (list, tuple):
+        return [_with_none_as(infinity, item) for item in bound]
+    return infinity if bound is None else bound
 
 
 def for_each_entry(numbers: Numbers, packing: Packing, name: str) -> np.ndarray:
@@ -94,7 +103,7 @@ def box_around(
     if outside.size:
         i = outside[0]
         raise OptionError(
-            f"Entry {i} of x is {x[i]:.17g}, outside its bounds [{lower[i]:g}, {upper[i]:g}]. Move x inside, "
+            f"Entry {i} of x is {x[i]}, outside its bounds [{lower[i]}, {upper[i]}]. Move x inside, "
             "or widen the bounds."
         )
     return np.minimum(lower, x), np.maximum(upper, x)

@@ -6,6 +6,7 @@ import numpy as np
 
 from diface_finite_diff.lines import Lines
 from diface_finite_diff.neighbourhood import TINY, Estimate, Neighbourhood
+from diface_finite_diff.richardson import richardson
 
 
 class Stencil(NamedTuple):
@@ -15,6 +16,8 @@ class Stencil(NamedTuple):
     accuracy: int
     offsets: tuple[int, ...]
     weights: tuple[float, ...]
+    check: tuple[float, ...] = ()
+    """Weights for a sum that stays below the derivative's own, unless the step is too coarse for f."""
 
     @property
     def is_central(self) -> bool:
@@ -25,14 +28,21 @@ class Stencil(NamedTuple):
         share = 1 / (self.order + self.accuracy)
         return eps**share * small * (large / small) ** (self.order * share)
 
+    def is_too_coarse(self, changes: np.ndarray, rounding: np.ndarray) -> np.ndarray:
+        """For each line. ``changes`` has axes for the lines, the offsets and the entries of f."""
+        if not self.check:
+            return np.zeros(len(changes), bool)
+        rough = np.abs(np.matmul(self.check, changes)) - 100 * sum(map(abs, self.check)) * rounding
+        return rough.max(axis=1, initial=0) > np.abs(np.matmul(self.weights, changes)).max(axis=1, initial=0)
+
 
 FORWARD = Stencil(1, 1, (1,), (1.0,))
 THREE_POINT = Stencil(2, 2, (1, -1), (1.0, 1.0))
 # The second-order stencils understate their accuracy, which shortens their steps: f may be less smooth
 # than its scale suggests.
 CENTRAL = {
-    1: Stencil(1, 2, (1, -1), (0.5, -0.5)),
-    2: Stencil(2, 3, (1, 2, -1, -2), (4 / 3, -1 / 12, 4 / 3, -1 / 12)),
+    1: Stencil(1, 2, (1, -1), (0.5, -0.5), (500.0, 500.0)),
+    2: Stencil(2, 3, (1, 2, -1, -2), (4 / 3, -1 / 12, 4 / 3, -1 / 12), (100.0, -25.0, 100.0, -25.0)),
 }
 ONE_SIDED = {
     1: Stencil(1, 2, (1, 2), (2.0, -0.5)),
@@ -50,17 +60,22 @@ def differences(
     """The derivative along each line, with the steps given or else with ones that suit its scale."""
     if steps is not None:
         leaning = near.crosses_zero(lines, max(stencil.offsets) * steps) & (near.steps is None)
-        return _within_bounds(near, lines, stencil, steps, exploring, leaning)
+        return _within_bounds(near, lines, stencil, steps, exploring, leaning)[0]
     if (steps := near.given_steps(lines)) is not None:
-        return _within_bounds(near, lines, stencil, steps, exploring)
+        return _within_bounds(near, lines, stencil, steps, exploring)[0]
     small, large, unit = near.scales(lines)
     tiny = large < unit * near.eps**TINY
     steps = stencil.step(near.eps, small, np.where(tiny, large, unit))
-    found = _within_bounds(near, lines, stencil, steps, exploring)
+    found, coarse = _within_bounds(near, lines, stencil, steps, exploring)
     if tiny.any():
         which = tiny.nonzero()[0]
         relative = Estimate(found.value[which], None, found.step[which])
         found.value[which], _, found.step[which] = _reconsider(near, lines.take(which), stencil, relative)
+    # A large coordinate may be a position, such as a date, whose size says nothing about f's scale.
+    (which,) = (coarse & (lines.most(near.size[lines.index]) > near.eps**-TINY)).nonzero()
+    if which.size and not exploring:
+        adapted = richardson(near, lines.take(which), stencil.order)
+        found.value[which], found.step[which] = adapted.value, adapted.step * near.eps**0.1
     return found
 
 
@@ -72,8 +87,8 @@ def _reconsider(near: Neighbourhood, lines: Lines, stencil: Stencil, relative: E
     unit = near.scales(lines).unit
     one_sided = ONE_SIDED[stencil.order] if stencil.is_central else stencil
     steps = near.outwards(lines) * one_sided.step(near.eps, unit, unit)
-    wide = _within_bounds(near, lines, one_sided, steps, exploring=True)
-    again = _within_bounds(near, lines, stencil, 0.61 * relative.step, exploring=True).value
+    wide, _ = _within_bounds(near, lines, one_sided, steps, exploring=True)
+    again = _within_bounds(near, lines, stencil, 0.61 * relative.step, exploring=True)[0].value
     rounding = near.eps * np.abs(near.y) * sum(map(abs, stencil.weights))
     rounding = rounding / np.abs(relative.step[:, None]) ** stencil.order
     doubt = np.abs(again - relative.value) + rounding
@@ -93,10 +108,11 @@ def _within_bounds(
     steps: np.ndarray,
     exploring: bool,
     leaning: np.ndarray | None = None,
-) -> Estimate:
+) -> tuple[Estimate, np.ndarray]:
     """Apply the stencil, or a one-sided one to the ``leaning`` lines and those that the bounds cramp.
 
-    A negative step, here and in the result, says that the line is best followed backwards.
+    A negative step, here and in the result, says that the line is best followed backwards. The second
+    result says for which lines the step proved too coarse.
     """
     sizes, signs = np.abs(steps), np.where(steps < 0, -1.0, 1.0)
     one_sided = ONE_SIDED[stencil.order] if stencil.is_central else stencil
@@ -110,21 +126,23 @@ def _within_bounds(
         sizes = np.where(leaning, np.minimum(sizes, room), sizes)
     steps = signs * near.representable(lines, sizes)
     if leaning is None:
-        return Estimate(_apply(near, lines, stencil, steps, exploring), None, steps)
-    value = np.empty((len(lines), len(near.y)))
+        value, coarse = _apply(near, lines, stencil, steps, exploring)
+        return Estimate(value, None, steps), coarse
+    value, coarse = np.empty((len(lines), len(near.y))), np.empty(len(lines), bool)
     for chosen, which in ((stencil, (~leaning).nonzero()[0]), (one_sided, leaning.nonzero()[0])):
         if which.size:
-            value[which] = _apply(near, lines.take(which), chosen, steps[which], exploring)
-    return Estimate(value, None, steps)
+            value[which], coarse[which] = _apply(near, lines.take(which), chosen, steps[which], exploring)
+    return Estimate(value, None, steps), coarse
 
 
 def _apply(
     near: Neighbourhood, lines: Lines, stencil: Stencil, steps: np.ndarray, exploring: bool
-) -> np.ndarray:
+) -> tuple[np.ndarray, np.ndarray]:
     width = len(stencil.offsets)
     t = (steps[:, None] * stencil.offsets).ravel()
     values = near.sample(lines, np.arange(len(t)) // width, t, exploring).reshape(len(lines), width, -1)
-    total = np.matmul(stencil.weights, values - near.y)
+    changes = values - near.y
+    total = np.matmul(stencil.weights, changes)
     for _ in range(stencil.order):
         total /= steps[:, None]
-    return total
+    return total, stencil.is_too_coarse(changes, near.eps * np.abs(near.y))

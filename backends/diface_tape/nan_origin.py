@@ -1,7 +1,7 @@
 """Tracing a NaN in a derivative back to the user's line that produced it."""
 
 import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -44,8 +44,11 @@ class _NotingScope(Scope):
         super().note(node)
 
 
-def find_nan_origin(task: Task, arrays: Arrays, order: int) -> str | None:
-    """Say where a derivative of this order of the task's function stops being finite, if it does."""
+def find_nan_origin(task: Task, arrays: Arrays, order: int, unselected: bool) -> str | None:
+    """Say where a derivative of this order of the task's function stops being finite, if it does.
+
+    With ``unselected``, also look at entries that ``where`` or an index drops, which other backends let through.
+    """
     lines = _Lines()
     scope = _NotingScope(lines)
     try:
@@ -54,16 +57,15 @@ def find_nan_origin(task: Task, arrays: Arrays, order: int) -> str | None:
             variables = [variable(node) for node in inputs[: task.n_active]]
             # JAX code is followed call by call, because a jaxpr would not keep its lines.
             follower = Follower(task, arrays, (NUMPY, MIXED))
-            outputs = [
-                term(y)
-                for y in follower([wrap(node) for node in variables] + arrays[task.n_active : task.n_inputs])[
-                    0
-                ]
-            ]
+            ys, _ = follower([*map(wrap, variables), *arrays[task.n_active : task.n_inputs]])
+            outputs = [term(y) for y in ys]
             last_value = max((y.serial for y in outputs if type(y) is Node), default=0)
             for seed in range(order):
                 outputs = _tangents(variables, outputs, lines, np.random.default_rng(seed))
-            return _explain(outputs, lines, last_value)
+            found = _explain(outputs, lines, last_value)
+            if found is None and unselected:
+                found = _explain_unselected(ancestors(outputs, variables[0].serial), lines, last_value)
+            return found
     finally:
         scope.is_open = False
 
@@ -95,12 +97,30 @@ def _explain(outputs: list[Term], lines: _Lines, last_value: int) -> str | None:
     assert origin is not None
     if not any(type(arg) is Node and arg.active for arg in origin.args) and origin.serial <= last_value:
         return "f's arguments hold a NaN or an infinity, which reaches the derivative."
+    if any(type(arg) is not Node and _holds_nan(arg) for arg in origin.args):
+        return f"A NaN in f's data reaches the derivative\n  {lines.of(origin)}"
     what = "A value" if origin.serial <= last_value else "A derivative"
     state = "NaN" if np.isnan(force(origin)).any() else "infinite"
     text = f"{what} first becomes {state}\n  {lines.of(origin)}"
-    if nan is not None and lines.of(nan) != lines.of(origin):
-        text += f"\nand that gives a NaN\n  {lines.of(nan)}"
-    return text
+    if nan is None or state == "NaN":
+        return text
+    elsewhere = lines.of(nan) != lines.of(origin)
+    return f"{text}\nand that gives a NaN" + (f"\n  {lines.of(nan)}" if elsewhere else " in the same line.")
+
+
+def _explain_unselected(nodes: Iterable[Node], lines: _Lines, last_value: int) -> str | None:
+    """Only tangents count. A constant such as the ``-inf`` of a mask does no harm."""
+    for node in nodes:
+        if node.dtype.kind in "fc" and node.serial > last_value and not np.isfinite(force(node)).all():
+            return (
+                f"A derivative is not finite\n  {lines.of(node)}\nin an entry that f does not use. The tape "
+                "drops it, but other backends may not. Mask the operation's input as well as its result."
+            )
+    return None
+
+
+def _holds_nan(constant: Any) -> bool:
+    return np.asarray(constant).dtype.kind in "fc" and bool(np.isnan(constant).any())
 
 
 def _first(terms: list[Term], is_bad: Callable[[Any], Any]) -> Node | None:
