@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import scipy.fft
+import scipy.fftpack
 import scipy.linalg as sl
 from numpy import linalg as la
 from scipy import special as sp
@@ -111,6 +112,8 @@ for kind in ("dct", "idct", "dst", "idst"):
         V,
     )
     add(f"scipy.fft.{kind}n", lambda x, g=many: g(x, 3), WIDE_Z)
+for kind in ("fft", "ifft", "fft2", "ifft2", "fftn", "ifftn", "dct", "idct", "dst", "idst"):
+    add(f"scipy.fftpack.{kind}", getattr(scipy.fftpack, kind), WIDE)
 
 
 def scipy_linalg(name, f, *points):
@@ -142,6 +145,21 @@ scipy_linalg(
 )
 scipy_linalg("expm", None, A, Z / 2)
 scipy_linalg("sqrtm", None, P, Z)
+scipy_linalg("logm", None, P, -P)
+scipy_linalg("fractional_matrix_power", lambda a: sl.fractional_matrix_power(a, -a[0, 0] / 9), P)
+scipy_linalg("solve_toeplitz", lambda a: sl.solve_toeplitz((a[0], a[1]), a[2]), P)
+scipy_linalg(
+    "solveh_banded",
+    lambda a: flat(
+        sl.solveh_banded(a + np.c_[[0, 9]], V), sl.solveh_banded(a + np.c_[[9, 0]], V, lower=True)
+    ),
+    WIDE * (1 + 1j),
+)
+scipy_linalg(
+    "eigh_tridiagonal",
+    lambda d: flat(*sl.eigh_tridiagonal(d, d[1:] ** 2, select="i", select_range=(0, 1))),
+    V,
+)
 scipy_linalg("solve_sylvester", lambda a: sl.solve_sylvester(a, a[:2, :2], a[:, 1:] ** 2), P)
 scipy_linalg("solve_continuous_lyapunov", lambda a: sl.solve_continuous_lyapunov(a, P), H)
 scipy_linalg("inv", None, A)
@@ -194,8 +212,12 @@ special("xlogy xlog1py rel_entr kl_div poch binom beta betaln owens_t", lambda g
 special("huber pseudo_huber boxcox boxcox1p inv_boxcox inv_boxcox1p", lambda g, x: g(x, 0.5 * x[1]), POSITIVE)
 special("comb", lambda g, x: flat(g(x, x[1] - 1), g(x, x[0], repetition=True)), POSITIVE)
 special("gammainc gammaincc chdtr chdtrc stdtr", lambda g, x: g(x, x[1]), POSITIVE)
-special("gammaincinv gammainccinv stdtrit", lambda g, x: g(3 * x[1], x), UNIT)
-special("betainc betaincc betaincinv betainccinv gdtr gdtrc", lambda g, x: g(3 * x[1], 1 + x[0], x), UNIT)
+special("gammaincinv gammainccinv stdtrit chdtri", lambda g, x: g(3 * x[1], x), UNIT)
+special(
+    "betainc betaincc betaincinv betainccinv gdtr gdtrc fdtr fdtrc fdtri",
+    lambda g, x: g(3 * x[1], 1 + x[0], x),
+    UNIT,
+)
 special("voigt_profile", lambda g, x: g(x, x[0], x[1]), POSITIVE)
 special("jv yv iv kv ive kve hankel1 hankel2", lambda g, x: g(1.5, x), POSITIVE)
 special("jv ive kve", lambda g, x: g(1, x), OFF_AXIS)
@@ -228,6 +250,8 @@ CONTINUOUS = {
         ["lognorm", "gamma", "invgamma", "t", "chi2", "weibull_min", "pareto", "skewnorm", "vonmises"], (1.7,)
     ),
     **{"beta": (1.7, 2.4), "f": (3.5, 5.5), "truncnorm": (0.1, 1.9)},
+    # At zero, SciPy's own code drops the shape parameter.
+    **dict.fromkeys(["genextreme", "genpareto"], (0.0,)),
 }
 DISCRETE = {
     **{"poisson": lambda p: (5 * p,), "bernoulli": lambda p: (p,), "geom": lambda p: (p,)},
@@ -256,6 +280,15 @@ for method in ("pmf", "cdf", "logcdf", "sf", "logsf"):
         POSITIVE,
     )
 add("scipy.stats.norm.freeze", lambda p: stats.norm(p[0], scale=p[1]).logpdf(V), UNIT)
+add("scipy.stats.norm.stats", lambda p: flat(*stats.gamma.stats(p[0], scale=p[1], moments="mvs")), UNIT)
+add("scipy.stats.skellam.logpmf", lambda p: stats.skellam.logpmf([-2, 0, 1], p[0], p[1]), POSITIVE)
+add(
+    "scipy.stats.yeojohnson",
+    lambda p: flat(stats.yeojohnson(ANY, p), stats.yeojohnson(ANY, p + 2)),
+    np.array(0.0),
+)
+add("scipy.stats.yeojohnson_llf", lambda p: stats.yeojohnson_llf(p, ANY + p), np.array(0.0))
+add("scipy.stats.boxcox_llf", lambda p: stats.boxcox_llf(p, POSITIVE + p), np.array(0.0))
 
 POINTS = real(4, 3)
 for name, options in (("multivariate_normal", ()), ("multivariate_t", (4.5,))):
@@ -263,6 +296,14 @@ for name, options in (("multivariate_normal", ()), ("multivariate_t", (4.5,))):
     add(f"scipy.stats.{name}.logpdf", lambda a, d=family, o=options: d.logpdf(POINTS, a[0] / 4, a, *o), P)
     add(f"scipy.stats.{name}.pdf", lambda x, d=family, o=options: d(V, P, *o).pdf(x), POINTS)
 add("scipy.stats.multivariate_normal.entropy", lambda a: stats.multivariate_normal.entropy(V, a), P)
+add(
+    "scipy.stats.multivariate_normal.logpdf",
+    lambda a: stats.multivariate_normal.logpdf(V, cov=stats.Covariance.from_cholesky(np.tril(a))),
+    P,
+)
+add("scipy.stats.invwishart.logpdf", lambda a: stats.invwishart.logpdf(a @ a.T, 4 + a[0, 0], a.T @ a), A)
+add("scipy.stats.gaussian_kde.evaluate", lambda x: stats.gaussian_kde(x.T)(B.T), TALL)
+add("scipy.stats.gaussian_kde.logpdf", lambda x: stats.gaussian_kde(V, x[0]).logpdf(x), UNIT)
 add("scipy.stats.dirichlet.logpdf", lambda a: stats.dirichlet.logpdf(a[:2] / 5, a), POSITIVE)
 add(
     "scipy.stats.dirichlet.pdf",

@@ -28,6 +28,10 @@ def _betaln(a: Any, b: Any) -> Any:
     return jsp.gammaln(small) + jnp.where(lopsided, series, jsp.gammaln(large) - jsp.gammaln(a + b))
 
 
+def _exprel(x: Any) -> Any:
+    return jnp.where(x == 0, 1, jnp.where(x == jnp.inf, x, jnp.expm1(x) / x))
+
+
 def _zeta(s: Any, q: Any) -> Any:
     """XLA's is wrong for negative q."""
     usual = jnp.all((q > 0) & (q < jnp.inf))
@@ -53,6 +57,7 @@ _VALUES: dict[Elementwise, Any] = {
     special.xlogy: jsp.xlogy,
     special.xlog1py: jsp.xlog1py,
     special.entr: jsp.entr,
+    special.exprel: _exprel,
     bessel.i0e: jsp.i0e,
     bessel.i1e: jsp.i1e,
 }

@@ -3,9 +3,11 @@
 import functools
 from typing import Any
 
+import numpy as np
+
 from diface_tape.graph import Term, zeros
 from diface_tape.primitives import elementwise as ew
-from diface_tape.primitives.linalg import Solver
+from diface_tape.primitives.linalg import Solver, lapack
 from diface_tape.primitives.matrices import as_column, each_matrix, entries, join
 from diface_tape.primitives.products import transposed
 
@@ -16,7 +18,11 @@ class SolveBanded(Solver):
     def evaluate(self, a: Any, b: Any, upper: int) -> Any:
         from scipy.linalg import solve_banded
 
-        solve = functools.partial(solve_banded, (a.shape[-2] - 1 - upper, upper), check_finite=False)
+        lower = a.shape[-2] - 1 - upper
+        if lower and upper:
+            solve = functools.partial(solve_banded, (lower, upper), check_finite=False)
+        else:
+            solve = functools.partial(_substitute, triangle="U" if upper else "L")
         return each_matrix(solve, b.shape[-2:], a.dtype, a, b)
 
     def product(self, a: Term, x: Term, **params: Any) -> Term:
@@ -29,6 +35,12 @@ class SolveBanded(Solver):
     def solve_transposed(self, a: Term, b: Term, **params: Any) -> Term:
         upper = params["upper"]
         return self(transposed_bands(a, upper), b, upper=a.shape[-2] - 1 - upper)
+
+
+def _substitute(bands: Any, b: Any, triangle: str) -> Any:
+    """With no exchange of rows, so that a recursive filter is run as it is written."""
+    x, singular = lapack("tbtrs", bands.dtype)(bands, b, triangle)
+    return np.nan if singular else x
 
 
 def shifted(x: Term, down: int) -> Term:

@@ -71,7 +71,8 @@ def truth(condition: Term) -> bool:
     while type(test) is Node and test.op in (ew.logical_not, ew.invert):
         test, negated = test.args[0], not negated
     if type(test) is Node and test.op in (MIN, MAX) and type(entries := test.args[0]) is Node:
-        if entries.op is (ew.equal if test.op is MIN else ew.not_equal) and _hits_cache(*entries.args):
+        compares = entries.op is (ew.equal if test.op is MIN else ew.not_equal)
+        if compares and _hits_cache(*entries.args):
             return (test.op is MAX) != negated
     return bool(pin(condition))
 

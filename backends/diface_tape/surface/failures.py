@@ -8,7 +8,7 @@ import numpy as np
 from diface_tape.graph import Node, Term, Unavailable, force
 from diface_tape.primitives import elementwise as ew
 from diface_tape.primitives.reductions import all_true
-from diface_tape.record.scope import guard, pin
+from diface_tape.record.scope import guard, no_rule, pin
 
 
 def holds(condition: Term, assume: bool = True) -> bool:
@@ -25,6 +25,14 @@ def holds(condition: Term, assume: bool = True) -> bool:
 def require(condition: Term, error: type[Exception], message: str) -> None:
     if not holds(condition):
         raise error(message)
+
+
+def unsupported(name: str, option: str) -> Exception:
+    """The error for a function that has a rule, but not with this option."""
+    return no_rule(
+        f"{name} has no derivative rule with {option}.",
+        'Wrap the call with diface.differentiate_with(fn, "finite_diff"), or give it a diface.custom_rule.',
+    )
 
 
 def checked(result: Term, original: Callable[..., Any], *operands: Term) -> Term:

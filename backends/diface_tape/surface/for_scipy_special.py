@@ -31,6 +31,7 @@ composes(sp.chdtr)(lambda df, x: sp.gammainc(np.divide(df, 2), np.divide(x, 2)))
 composes(sp.chdtrc)(lambda df, x: sp.gammaincc(np.divide(df, 2), np.divide(x, 2)))
 composes(sp.gdtr)(lambda rate, a, x: sp.gammainc(a, np.multiply(rate, x)))
 composes(sp.gdtrc)(lambda rate, a, x: sp.gammaincc(a, np.multiply(rate, x)))
+composes(sp.chdtri)(lambda df, p: 2 * sp.gammainccinv(np.divide(df, 2), p))
 composes(sp.pdtr)(lambda k, mean: sp.gammaincc(np.floor(k) + 1, mean))
 composes(sp.pdtrc)(lambda k, mean: sp.gammainc(np.floor(k) + 1, mean))
 composes(sp.airy)(lambda x: tuple(wrap(op(floating(x))) for op in bessel.AIRY))
@@ -42,6 +43,24 @@ covers(sp.softplus)(lambda x, **kwargs: np.logaddexp(0, as_array(x), **kwargs))
 def _numbers(*values: Any) -> list[Any]:
     """Values that take arithmetic, among which Python's numbers stay weakly typed."""
     return [value if isinstance(value, int | float) else wrap(term(value)) for value in values]
+
+
+@composes(sp.fdtr)
+def _fdtr(m: Any, n: Any, x: Any) -> Any:
+    m, n, x = _numbers(m, n, x)
+    return sp.betainc(m / 2, n / 2, m * x / (m * x + n))
+
+
+@composes(sp.fdtrc)
+def _fdtrc(m: Any, n: Any, x: Any) -> Any:
+    m, n, x = _numbers(m, n, x)
+    return sp.betainc(n / 2, m / 2, n / (m * x + n))
+
+
+@composes(sp.fdtri)
+def _fdtri(m: Any, n: Any, p: Any) -> Any:
+    m, n, p = _numbers(m, n, p)
+    return n / m * sp.betaincinv(m / 2, n / 2, p) / sp.betainccinv(n / 2, m / 2, p)
 
 
 @composes(sp.huber)

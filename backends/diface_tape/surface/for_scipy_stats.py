@@ -1,3 +1,3 @@
 """``scipy.stats``: densities and distribution functions, called directly or frozen."""
 
-from diface_tape.surface.scipy_stats import multivariate, univariate  # noqa: F401
+from diface_tape.surface.scipy_stats import multivariate, samples, univariate  # noqa: F401

@@ -65,6 +65,16 @@ def _laplace_cdf(x: Any) -> Any:
     return np.where(x > 0, 1 - half, half)
 
 
+def _bent_log(x: Any, c: Any) -> Any:
+    """``log1p(c * x) / c``. SciPy has a branch for c = 0, which would lose the derivative in c there."""
+    return x / sp.exprel(np.log1p(c * x))
+
+
+def _bent_exp(y: Any, c: Any) -> Any:
+    """The inverse of `_bent_log`."""
+    return y * sp.exprel(c * y)
+
+
 def _log_choose(n: Any, k: Any) -> Any:
     return -np.log1p(n) - sp.betaln(n - k + 1, k + 1)
 
@@ -168,8 +178,8 @@ _define(
         - (m + n) / 2 * np.log1p(m * x / n)
         - sp.betaln(m / 2, n / 2)
     ),
-    cdf=lambda x, m, n: sp.betainc(m / 2, n / 2, m * x / (m * x + n)),
-    sf=lambda x, m, n: sp.betainc(n / 2, m / 2, n / (m * x + n)),
+    cdf=lambda x, m, n: sp.fdtr(m, n, x),
+    sf=lambda x, m, n: sp.fdtrc(m, n, x),
 )
 _by_hazard(stats.expon, lambda x: -x, lambda x: x, lambda h: h)
 _by_hazard(
@@ -183,6 +193,15 @@ _by_hazard(
     lambda x, b: np.log(b) - (b + 1) * np.log(x),
     lambda x, b: b * np.log(x),
     lambda h, b: np.exp(h / b),
+)
+_by_hazard(stats.genpareto, lambda x, c: -(1 + c) * _bent_log(x, c), _bent_log, _bent_exp)
+_define(
+    stats.genextreme,
+    logpdf=lambda x, c: (c - 1) * (y := _bent_log(x, -c)) - np.exp(-y),
+    logcdf=lambda x, c: -np.exp(-_bent_log(x, -c)),
+    sf=lambda x, c: -np.expm1(-np.exp(-_bent_log(x, -c))),
+    ppf=lambda q, c: _bent_exp(-np.log(-np.log(q)), -c),
+    isf=lambda q, c: _bent_exp(-np.log(-np.log1p(-q)), -c),
 )
 _by_hazard(stats.gumbel_l, lambda x: x - np.exp(x), np.exp, np.log)
 _define(
@@ -226,6 +245,14 @@ _define(
     logpmf=lambda k, n, p: n * np.log(p) + sp.xlog1py(k, -p) - np.log(n + k) - sp.betaln(n, k + 1),
     cdf=lambda k, n, p: sp.betainc(n, k + 1, p),
     sf=lambda k, n, p: sp.betaincc(n, k + 1, p),
+)
+_define(
+    stats.skellam,
+    logpmf=lambda k, up, down: (
+        k / 2 * np.log(up / down)
+        - np.square(np.sqrt(up) - np.sqrt(down))
+        + np.log(sp.ive(abs(k), 2 * np.sqrt(up * down)))
+    ),
 )
 _define(
     stats.geom,

@@ -1,4 +1,4 @@
-"""The multivariate normal, Student, Dirichlet and multinomial distributions."""
+"""The multivariate normal, Student, inverse Wishart, Dirichlet and multinomial distributions."""
 
 import math
 from typing import Any
@@ -11,10 +11,12 @@ from scipy import stats
 from diface_tape.primitives import decompositions, linalg
 from diface_tape.primitives.layout import STOP_GRADIENT
 from diface_tape.primitives.matrices import hermitian
-from diface_tape.record.rules import covers
+from diface_tape.record.calls import adapt
+from diface_tape.record.rules import Covered, covers
 from diface_tape.record.scope import no_rule
-from diface_tape.record.values import term, wrap
+from diface_tape.record.values import is_recorded, term, wrap
 from diface_tape.surface.failures import holds, require
+from diface_tape.surface.holders import attribute
 from diface_tape.surface.linalg import pseudo_inverse
 from diface_tape.surface.scipy_stats.univariate import double
 
@@ -44,7 +46,7 @@ class _Ellipsoid:
 
     def __init__(self, centre: Any, spread: Any, allow_singular: bool) -> None:
         trusted = isinstance(spread, stats.Covariance)
-        spread = double(spread.covariance if trusted else 1 if spread is None else spread)
+        spread = double(attribute(spread, "covariance") if trusted else 1 if spread is None else spread)
         self.dim = (spread.shape[0] if spread.ndim == 2 else 1) if centre is None else double(centre).size
         self.centre = np.zeros(self.dim) if centre is None else double(centre).reshape(-1)
         self.matrix = spread if spread.ndim == 2 else spread * np.eye(self.dim)
@@ -121,6 +123,27 @@ class _Student(_Continuous):
         return np.squeeze(density - half * math.log(2 * math.pi) - log_det / 2)[()]
 
 
+class _InverseWishart(_Continuous):
+    def __init__(self, df: Any = None, scale: Any = None, seed: Any = None) -> None:
+        scale = double(1 if scale is None else scale)
+        self.scale = scale if scale.ndim == 2 else np.diag(scale.reshape(-1))
+        self.dim = len(self.scale)
+        self.df = double(self.dim if df is None else df)
+        require(
+            term(self.df > self.dim - 1), ValueError, "Degrees of freedom must exceed the dimension minus 1."
+        )
+
+    def logpdf(self, x: Any) -> Any:
+        """Several matrices x lie along the last axis."""
+        x, dim, half = double(x), self.dim, self.df / 2
+        x = (np.diag(x) if x.ndim == 1 and dim > 1 else x).reshape(dim, dim, -1)
+        own, factors = np.linalg.cholesky(self.scale), np.linalg.cholesky(np.moveaxis(x, -1, 0))
+        trace = np.sum(np.square(wrap(linalg.solve_triangular(term(factors), term(own), lower=True))), (1, 2))
+        log_own, log_x = (np.sum(np.log(np.diagonal(m, 0, -2, -1)), -1) for m in (own, factors))
+        constant = half * (2 * log_own - dim * math.log(2)) - adapt(sp.multigammaln)(half, dim)
+        return np.squeeze(constant - (self.df + dim + 1) * log_x - trace / 2)[()]
+
+
 class _Dirichlet(_Continuous):
     def __init__(self, alpha: Any, seed: Any = None) -> None:
         self.alpha = double(alpha)
@@ -168,12 +191,23 @@ class _Multinomial(_Frozen):
         return np.exp(self.logpmf(x))
 
 
+def _covers_family(method: Any, rule: Any) -> None:
+    """A ``Covariance`` among the arguments may hold the only recorded values."""
+
+    @covers(method, always=True)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        given = (arg for arg in (*args, *kwargs.values()) if isinstance(arg, stats.Covariance))
+        hidden = any(is_recorded(attribute(arg, "covariance")) for arg in given)
+        return Covered(method, rule, hidden)(*args, **kwargs)
+
+
 def _cover(family: Any, example: Any, ours: Any, parameters: Any, *methods: str) -> None:
     """``parameters(frozen)`` reads the arguments of ``ours`` from a frozen distribution like ``example``."""
-    covers(type(family).__call__)(lambda _, /, *args, **kwargs: ours(*args, **kwargs))
+    _covers_family(type(family).__call__, lambda _, /, *args, **kwargs: ours(*args, **kwargs))
     for name in methods:
-        covers(getattr(type(family), name))(
-            lambda _, /, x, *args, _name=name, **kwargs: getattr(ours(*args, **kwargs), _name)(x)
+        _covers_family(
+            getattr(type(family), name),
+            lambda _, /, x, *args, _name=name, **kwargs: getattr(ours(*args, **kwargs), _name)(x),
         )
         covers(getattr(type(example), name))(
             lambda frozen, /, x, _name=name: getattr(ours(*parameters(frozen)), _name)(x)
@@ -194,8 +228,9 @@ _cover(
     "logpdf",
     "pdf",
 )
+_cover(stats.invwishart, stats.invwishart(1, 1), _InverseWishart, lambda d: (d.df, d.scale), "logpdf", "pdf")
 _cover(stats.dirichlet, stats.dirichlet([1.0]), _Dirichlet, lambda d: (d.alpha,), "logpdf", "pdf")
 _cover(stats.multinomial, stats.multinomial(1, [1.0]), _Multinomial, lambda d: (d.n, d.p), "logpmf", "pmf")
-covers(type(stats.multivariate_normal).entropy)(
-    lambda _, /, *args, **kwargs: _Normal(*args, **kwargs).entropy()
+_covers_family(
+    type(stats.multivariate_normal).entropy, lambda _, /, *args, **kwargs: _Normal(*args, **kwargs).entropy()
 )

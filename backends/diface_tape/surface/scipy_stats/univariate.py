@@ -5,17 +5,23 @@ harmless point if need be. The underscored methods are those that SciPy has a su
 """
 
 import functools
+import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from scipy.stats import rv_continuous, rv_discrete
 
-from diface_tape.primitives.layout import broadcast, cast
+from diface_tape.primitives.layout import STOP_GRADIENT, broadcast, cast
 from diface_tape.record.calls import adapt
 from diface_tape.record.rules import covers
-from diface_tape.record.values import Recorded, resolve, term, wrap
+from diface_tape.record.values import Recorded, is_active, is_recorded, resolve, term, wrap
+from diface_tape.surface.failures import holds, unsupported
 from diface_tape.surface.scipy_stats.formulas import FORMULAS
+
+_SWITCH_NEAR_ZERO = {type(stats.pearson3): 1.6e-5, type(stats.kappa4): 0.0, type(stats.genextreme): 1e-3}
+"""Up to this size of a shape parameter, SciPy's own code takes a formula that leaves the parameter out."""
 
 
 def double(value: Any) -> Any:
@@ -58,8 +64,14 @@ class _Member:
             return lambda *args: np.log(self.formula(name[3:])(*args))
         return functools.partial(self._followed, name)
 
+    def refuse_switches(self) -> None:
+        limit = _SWITCH_NEAR_ZERO.get(type(self.family))
+        if limit is not None and not all(holds(term(abs(s) > limit)) for s in self.shapes if is_active(s)):
+            raise unsupported(f"This method of scipy.stats.{self.family.name}", "a shape parameter near zero")
+
     def _followed(self, name: str, *args: Any) -> Any:
         """SciPy's own methods expect vectors of one length."""
+        self.refuse_switches()
         shape = np.broadcast_shapes(*map(np.shape, args))
         vectors = [np.broadcast_to(arg, shape).reshape(-1).copy() for arg in args]
         result = double(adapt(getattr(self.family, f"_{name}"))(*vectors))
@@ -68,10 +80,19 @@ class _Member:
     def inside(self, name: str, x: Any, outside: Any) -> Any:
         """A formula at x, and at some point of the support for the entries that are ``outside``."""
         if not _is_plainly(outside, False):
-            low, high = self.low, self.high
+            low, high = (wrap(STOP_GRADIENT(term(end))) for end in (self.low, self.high))
             step = 0 if self.discrete else np.minimum(1, (high - low) / 2)
             x = np.where(outside, np.where(low > -np.inf, low + step, np.minimum(high - step, 0)), x)
         return self.formula(name)(x, *self.shapes)
+
+    def vanishes_at_an_end(self, x: Any) -> Any:
+        """Where x is an end of the support at which the density is zero. Its formula has no derivative there."""
+        found = np.False_
+        for end in (self.low, self.high) if type(self.family) in FORMULAS else ():
+            if not _is_plainly(abs(end), np.inf):
+                empty = self.formula("logpdf")(end, *self.shapes) == -np.inf
+                found = found if _is_plainly(empty, False) else found | ((x == end) & empty)
+        return found
 
     def finished(self, result: Any, x: Any) -> Any:
         """NaN for invalid parameters, in the derivative too."""
@@ -90,6 +111,7 @@ def _density(name: str, member: _Member, x: Any) -> Any:
         outside = np.False_
     else:
         outside = ~adapt(member.family._support_mask)(x, *member.shapes) & ~np.isnan(x)
+        outside = outside | member.vanishes_at_an_end(x)
     density, logarithm = member.inside(name, x, outside), name.startswith("log")
     if not _is_plainly(member.scale, 1):
         density = density - np.log(member.scale) if logarithm else density / member.scale
@@ -135,7 +157,26 @@ for _name in ("ppf", "isf"):
     _cover(rv_continuous, _name, _quantile, "q")
 
 
+_STATS = rv_continuous.stats
+_STATS_WITHOUT_RULE = types.FunctionType(_STATS.__code__, _STATS.__globals__, closure=_STATS.__closure__)
+
+
+@covers(_STATS)
+def _moments(family: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """``mean``, ``var`` and ``std`` come here too. SciPy's code is followed, where that is safe."""
+    if type(family) in _SWITCH_NEAR_ZERO:
+        parameters = {name: value for name, value in kwargs.items() if name != "moments"}
+        _Member(family, args[: family.numargs + 2], parameters).refuse_switches()
+    return adapt(_STATS_WITHOUT_RULE)(family, *args, **kwargs)
+
+
 @covers(rv_continuous.freeze, always=True)
 def _freeze(family: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Freezing only stores the parameters, and following how it builds its docstrings would be slow."""
-    return family.freeze(*map(resolve, args), **{name: resolve(value) for name, value in kwargs.items()})
+    if not is_recorded((*args, *kwargs.values())):
+        return family.freeze(*args, **kwargs)
+    member = _Member(family, args, kwargs)
+    frozen = family.freeze(*(np.ones(np.shape(shape)) for shape in member.shapes))
+    frozen.args, frozen.kwds = tuple(map(resolve, args)), {name: resolve(x) for name, x in kwargs.items()}
+    frozen.a, frozen.b = member.low, member.high
+    return frozen

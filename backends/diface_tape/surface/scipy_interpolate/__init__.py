@@ -1,0 +1,1 @@
+"""The rules for ``scipy.interpolate``, which ``for_scipy_interpolate`` loads."""

@@ -1,0 +1,1 @@
+"""The rules for ``scipy.linalg``, which ``for_scipy_linalg`` loads."""
