@@ -11,6 +11,8 @@ import nox
 
 nox.options.sessions = ["lint", "types", "tests", "newest", "wheel", "docs"]
 nox.options.error_on_missing_interpreters = False
+# uv compiles nothing as it installs, so without this every test process would compile its imports anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 # The CPU build where pip is pointed at one; elsewhere any release that the extra allows will do.
 TORCH = "torch==2.13.0"

@@ -84,12 +84,12 @@ def require_seed(request: Request, seed: Any) -> Any:
     return seed
 
 
-def finish(plan: Plan, arrays: Arrays, with_value: bool) -> Any:
+def finish(plan: Plan, arrays: Arrays, with_value: bool, seed: Any = None) -> Any:
     results = plan.results(fresh=False)
-    return results.assemble([arrays[i] for i in results.wanted(with_value)], with_value)
+    return results.assemble([arrays[i] for i in results.wanted(with_value)], with_value, seed)
 
 
 def evaluate(
     request: Request, args: tuple[Any, ...], backend: BackendLike, seed: Any, with_value: bool
 ) -> Any:
-    return finish(*run(Call(request, args), backend, require_seed(request, seed)), with_value)
+    return finish(*run(Call(request, args), backend, require_seed(request, seed)), with_value, seed)

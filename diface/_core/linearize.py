@@ -48,8 +48,10 @@ class Linearization:
         task = make_task(kernel, self._backend, function, self._call, None)
         task.native_only = native_only
         arrays = self._backend.run(task, self._arrays)
-        self._y, self._results = function.output.y, Results(self._call, function.output, fresh=False)
-        return self._results.assemble(arrays, with_value=True)[0]
+        results = Results(self._call, function.output, fresh=False)
+        self._results = results.for_indices(arrays)
+        self._y = self._results.y
+        return results.assemble(arrays, with_value=True)[0]
 
     def _apply(self, mode: str, seeds: Arrays) -> Arrays:
         linear_map, domain, codomain = self._maps[mode]

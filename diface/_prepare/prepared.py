@@ -117,7 +117,7 @@ class Prepared:
             elif (results := variant.execute(call, seed, with_value)) is not None:
                 self._hits[0] += 1
                 self._promote(variant, call, args, with_value)
-                return variant.results.assemble(results, with_value)
+                return variant.results.assemble(results, with_value, seed)
             else:
                 reason = "f takes other branches, indices or masks than before"
         self._check_strict(call, args)
@@ -127,13 +127,13 @@ class Prepared:
         if overtaken:  # Another thread has prepared meanwhile, perhaps just what this call needs.
             return self._call(args, seed, with_value)
         if fresh and fresh.is_compiled and (results := fresh.execute(call, seed, with_value)) is not None:
-            return fresh.results.assemble(results, with_value)
+            return fresh.results.assemble(results, with_value, seed)
         return self._unprepared(call, seed, with_value)
 
     def _unprepared(self, call: Call, seed: Any, with_value: bool) -> Any:
         plan, results = run(call, self._backend, seed)
         self._notes = {**plan.task.notes, **self._notes}
-        return finish(plan, results, with_value)
+        return finish(plan, results, with_value, seed)
 
     def _check_strict(self, call: Call, args: tuple[Any, ...]) -> None:
         if not self._strict:

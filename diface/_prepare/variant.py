@@ -15,7 +15,17 @@ from diface._errors import NoRuleError, ShapeError, UnsupportedTypeError
 from diface._prepare.captured import watch_captured
 from diface._values.seeds import match_seed
 from diface._values.structure import Leaf, Static, Structure, walk
-from diface.protocol import Array, Arrays, Backend, Compiled, Executable, Task, is_complex, to_numpy
+from diface.protocol import (
+    Array,
+    Arrays,
+    Backend,
+    Compiled,
+    Executable,
+    ForeignCode,
+    Task,
+    is_complex,
+    to_numpy,
+)
 
 
 class Variant:
@@ -26,7 +36,7 @@ class Variant:
         self.seed_structure = _seed_structure(call, backend)
         self._seed_name = call.request.operator.seed
         arrays = call.arrays + self.seeds(None)
-        self.plan, compiled = with_backend(backend, arrays, lambda *choice: _compile(call, arrays, *choice))
+        self.plan, compiled = _choose_and_compile(call, arrays, backend)
         notes = self.plan.task.notes
         if compiled is not None and notes.get("formats_values") and _returns_text(self.plan):
             compiled = None
@@ -94,6 +104,23 @@ def _returns_text(plan: Plan) -> bool:
 def _seed_structure(call: Call, backend: BackendLike) -> Structure | None:
     seed = call.request.operator.seed
     return None if seed is None else call.x if seed == "tangent" else _run_value(call, backend)
+
+
+def _choose_and_compile(call: Call, arrays: Arrays, backend: BackendLike) -> tuple[Plan, Compiled | None]:
+    reason = "work follows the data, and the arguments are this backend's arrays"
+
+    def attempt(chosen: Backend, native_only: bool) -> tuple[Plan, Compiled | None]:
+        nonlocal reason
+        try:
+            return _compile(call, arrays, chosen, native_only)
+        except ForeignCode as foreign:
+            reason = foreign.reason
+            raise
+
+    plan, compiled = with_backend(backend, arrays, attempt)
+    if backend == "auto" and plan.backend.name != "tape":
+        plan.task.notes.setdefault("reason", reason)
+    return plan, compiled
 
 
 def _compile(call: Call, arrays: Arrays, backend: Backend, native_only: bool) -> tuple[Plan, Compiled | None]:

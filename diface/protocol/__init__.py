@@ -19,6 +19,7 @@ from diface.protocol._dependence import Dependence
 from diface.protocol._location import describe_line, explain, is_library_file, is_own_module, user_line, warn
 from diface.protocol._opaque import Opaque
 from diface.protocol._tracing import ForeignCode, Traced, adapter
+from diface.protocol._x64 import jax_in_64_bits
 
 __all__ = [
     "Array",
@@ -46,6 +47,7 @@ __all__ = [
     "is_library_file",
     "is_own_module",
     "is_tracer",
+    "jax_in_64_bits",
     "library_of",
     "to_numpy",
     "user_line",

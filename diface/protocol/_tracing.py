@@ -18,11 +18,11 @@ class Traced:
 
 
 class ForeignCode(BaseException):
-    """Signals that f is written with another array library, named by ``library``.
+    """Signals that f is written with another array library, named by ``library``, or is better left to it.
 
     It is no ``Exception``, so that an ``except Exception`` inside f cannot swallow it.
     """
 
-    def __init__(self, library: str) -> None:
+    def __init__(self, library: str, reason: str | None = None) -> None:
         super().__init__(library)
-        self.library = library
+        self.library, self.reason = library, reason or f"f is written with {library}"
