@@ -1,6 +1,7 @@
 """Elementwise primitives. Operands broadcast as in NumPy, and are cast to the dtypes of NumPy's loop."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,13 @@ from diface_tape.primitives.layout import Flags, align_batch, cast, unbroadcast
 Partial = Callable[..., Term]
 BY_UFUNC: dict[np.ufunc, "Elementwise"] = {}
 _DOUBLE = np.dtype(np.float64)
+_ON_DOUBLES = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.divide: operator.truediv,
+}
+"""The same operations, some twenty times faster on NumPy's scalars."""
 
 
 class Elementwise(Primitive):
@@ -26,6 +34,7 @@ class Elementwise(Primitive):
     def __init__(self, ufunc: Any, *partials: Partial | None, name: str | None = None) -> None:
         super().__init__(name or ufunc.__name__)
         self.evaluate = ufunc
+        self._on_doubles = _ON_DOUBLES.get(ufunc)
         self.partials = partials
         self.differentiable = bool(partials) or type(self).jvp is not Elementwise.jvp
         self._loops: dict[tuple[Any, ...], tuple[Any, ...]] = {}
@@ -40,6 +49,8 @@ class Elementwise(Primitive):
 
     def __call__(self, *args: Term, **params: Any) -> Term:
         """Nearly all calls are on float64 of one shape, and skip the work of `_promoted`."""
+        if self._on_doubles is not None and (result := self._of_two_doubles(*args)) is not None:
+            return result
         for arg in args:
             if type(arg) is Node:
                 break
@@ -67,6 +78,28 @@ class Elementwise(Primitive):
         return Node(
             self, args, NO_PARAMS, shape, dtype, active and self.differentiable and dtype.kind in "fc"
         )
+
+    def _of_two_doubles(self, a: Term, b: Term) -> Term | None:
+        """Arithmetic on scalars, which is all that a long loop is made of. None for other operands."""
+        first, second = type(a), type(b)
+        if first is Node:
+            if a.shape or a.dtype is not _DOUBLE:
+                return None
+            if second is Node:
+                if b.shape or b.dtype is not _DOUBLE:
+                    return None
+                return Node(self, (a, b), NO_PARAMS, (), _DOUBLE, a.active or b.active)
+            if second is np.float64 or second is float:
+                return Node(
+                    self, (a, np.float64(b) if second is float else b), NO_PARAMS, (), _DOUBLE, a.active
+                )
+        elif first is np.float64 or first is float:
+            a = np.float64(a) if first is float else a
+            if second is np.float64:
+                return self._on_doubles(a, b)  # type: ignore[misc]
+            if second is Node and not b.shape and b.dtype is _DOUBLE:
+                return Node(self, (a, b), NO_PARAMS, (), _DOUBLE, b.active)
+        return None
 
     def _promoted(self, args: tuple[Term, ...]) -> Node:
         # NumPy's dtypes compare equal to Python's types, so the key holds the scalar types.
@@ -201,12 +234,22 @@ class _Sign(Elementwise):
 
 
 class _Product(Elementwise):
-    """Squaring a norm gives the sum under its root, whose second derivative is right at zero too."""
+    """Squaring a norm or a modulus gives the sum under its root, whose curvature is right at zero too."""
 
     def __call__(self, *args: Term, **params: Any) -> Term:
         x = args[0]
-        if type(x) is Node and x.op.name == "root" and self.squares(*args):
-            return cast(x.args[0], super().__call__(*args).dtype)
+        if (
+            type(x) is Node
+            and x.op.name in ("root", "absolute")
+            and x.dtype.kind == "f"
+            and self.squares(*args)
+        ):
+            inner = x.args[0]
+            if x.op is absolute:
+                inner = (
+                    square(real(inner)) + square(imag(inner)) if inner.dtype.kind == "c" else square(inner)
+                )
+            return cast(inner, super().__call__(*args).dtype)
         return Elementwise.__call__(self, *args)
 
     def squares(self, x: Node, y: Term = None) -> bool:

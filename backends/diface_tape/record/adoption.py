@@ -13,9 +13,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from diface_tape.graph import Unavailable, force
-from diface_tape.primitives.indexing import take
-from diface_tape.record.memory import View
+from diface_tape.primitives.indexing import Key, take
+from diface_tape.record.memory import View, writing
 from diface_tape.record.records import RecordedRecords
+from diface_tape.record.rules import COVERED
 from diface_tape.record.scope import Scope, current_scope, no_rule
 from diface_tape.record.values import (
     POISON,
@@ -65,6 +66,9 @@ class Adopted:
             flat = with_shape(self.array, (host.size,))
             return with_shape(sliced(flat, (range(start, start + view.size),)), view.shape)
 
+        if view.flags.writeable and (key := _as_slices(view, host, start)):
+            return with_shape(sliced(self.array, key), view.shape)
+
         def through(memory: np.ndarray, writeable: bool) -> np.ndarray:
             strides = [stride // host.itemsize * memory.itemsize for stride in view.strides]
             return as_strided(memory.reshape(-1)[start:], view.shape, strides, writeable=writeable)
@@ -76,6 +80,24 @@ class Adopted:
     def release(self) -> bool:
         """Leave in the plain array what f would have. Return whether nothing else wrote to it meanwhile."""
         return _restore(self.host, self.before, self.array)
+
+
+def _as_slices(view: np.ndarray, host: np.ndarray, start: int) -> Key | None:
+    """The key that takes a view's entries from its host, if there is one. Slices are cheaper than gathers."""
+    first = [int(i) for i in np.unravel_index(start, host.shape)]
+    key: list[int | range] = list(first)
+    axes = iter(range(host.ndim))
+    for length, stride in zip(view.shape, view.strides):
+        if length == 1:
+            continue
+        for axis in axes:
+            step, remainder = divmod(stride, host.strides[axis])
+            if step and not remainder and 0 <= first[axis] + step * (length - 1) < host.shape[axis]:
+                key[axis] = range(first[axis], first[axis] + step * length, step)
+                break
+        else:
+            return None
+    return tuple(key)
 
 
 class AdoptedRecords:
@@ -126,7 +148,8 @@ class AdoptedRecords:
         return np.asarray(record * known.size + slots) if fits else None
 
     def release(self) -> bool:
-        return all([_restore(*parts) for parts in zip(self._hosts, self._before, self._arrays)])
+        untouched = [_restore(*parts) for parts in zip(self._hosts, self._before, self._arrays)]
+        return all(untouched)
 
 
 def _float_fields(array: np.ndarray) -> Iterator[np.ndarray]:
@@ -168,7 +191,9 @@ def adopt(array: Any) -> Any:
     owner = owner_of(array)
     if scope is None or not isinstance(owner, np.ndarray):
         raise _cannot_adopt()
-    scope.adopted[id(owner)] = (Adopted if owner.dtype.names is None else AdoptedRecords)(owner)
+    with writing:
+        if id(owner) not in scope.adopted:
+            scope.adopted[id(owner)] = (Adopted if owner.dtype.names is None else AdoptedRecords)(owner)
     return resolve(array)
 
 
@@ -182,12 +207,17 @@ def assign(target: Any, key: Any, value: Any) -> None:
             target = adopt(target)
         else:
             key, value = plain(key), plain(value, f"an array of dtype {target.dtype}")
+    elif type(target) is np.ndarray and target.dtype == object and is_recorded((value, key)):
+        key = plain(key)
+        if isinstance(np.broadcast_to(False, target.shape)[key], np.ndarray):
+            value = COVERED[id(np.array)](value, object)
     target[key] = value
 
 
 def release_all(scope: Scope) -> None:
     adopted, scope.adopted = scope.adopted, {}
-    if not all([item.release() for item in adopted.values()]):
+    untouched = [item.release() for item in adopted.values()]
+    if not all(untouched):
         no_rule(
             "Code that diface cannot follow wrote to an array that holds recorded values.",
             "Create that array with np.zeros_like(x).",

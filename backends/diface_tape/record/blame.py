@@ -1,36 +1,22 @@
 """Reading a traceback, to tell the user's errors from those that recorded values provoke."""
 
 import dis
-import linecache
-import os
-from types import TracebackType
+import traceback
 
-from diface.protocol import is_library_file
-
-
-def _entries(error: BaseException) -> list[TracebackType]:
-    entries, entry = [], error.__traceback__
-    while entry is not None:
-        entries.append(entry)
-        entry = entry.tb_next
-    return entries
-
-
-def _is_users(entry: TracebackType) -> bool:
-    frame = entry.tb_frame
-    own = str(frame.f_globals.get("__name__")).partition(".")[0].partition("_")[0] == "diface"
-    return not own and not is_library_file(frame.f_code.co_filename)
+from diface.protocol import describe_line, is_library_file, is_own_module
 
 
 def raised_by_user(error: BaseException) -> bool:
     """Whether a ``raise`` or an ``assert`` in the user's own code is where the error came from."""
-    last = _entries(error)[-1]
-    return _is_users(last) and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    last = error.__traceback__
+    assert last is not None
+    while last.tb_next is not None:
+        last = last.tb_next
+    frame = last.tb_frame
+    if is_own_module(frame.f_globals.get("__name__")) or is_library_file(frame.f_code.co_filename):
+        return False
+    return dis.opname[frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
 def failing_line(error: BaseException) -> str:
-    entries = _entries(error)
-    entry = ([entry for entry in entries if _is_users(entry)] or entries)[-1]
-    filename = entry.tb_frame.f_code.co_filename
-    source = linecache.getline(filename, entry.tb_lineno).strip()
-    return f"at {os.path.basename(filename)}:{entry.tb_lineno}   {source}".rstrip()
+    return describe_line(reversed(list(traceback.walk_tb(error.__traceback__))))

@@ -29,8 +29,12 @@ class Hooks(Protocol):
     get_item: Any
     set_item: Any
     set_global: Any
+    pattern_class: Any
 
     def binary(self, symbol: str) -> Any: ...
+    def compare(self, symbol: str, as_bool: bool) -> Any: ...
+    def identical(self, wanted: bool) -> Any: ...
+    def super_attribute(self, name: str) -> Any: ...
     def get_attribute(self, name: str) -> Any: ...
     def set_attribute(self, name: str) -> Any: ...
 
@@ -106,8 +110,8 @@ class _Rewriter:
         if name in ("LOAD_ATTR", "LOAD_METHOD"):
             method = name == "LOAD_METHOD" or (_METHOD_BIT and op.arg & 1)
             return self.through(hooks.get_attribute(instruction.argval)) + (no_self if method else [])
-        if name == "LOAD_SUPER_ATTR" and op.arg & 1:
-            return [_Op(name, op.arg - 1, op.caches), *no_self]
+        if name == "LOAD_SUPER_ATTR":
+            return self.through(hooks.super_attribute(instruction.argval), 3) + no_self * (op.arg & 1)
         if name == "STORE_ATTR":
             return [*self.through(hooks.set_attribute(instruction.argval), 2), discard]
         if name == "STORE_GLOBAL":
@@ -118,7 +122,14 @@ class _Rewriter:
             return self.through(hooks.negative)
         if name == "UNARY_POSITIVE" or (name, instruction.argrepr) == _POSITIVE:
             return [*self.through(hooks.operand), op]
-        if name in ("COMPARE_OP", "CONTAINS_OP"):
+        if name == "COMPARE_OP":
+            return self.through(hooks.compare(instruction.argval, instruction.argrepr.startswith("bool")), 2)
+        if name == "IS_OP":
+            return self.through(hooks.identical(not op.arg), 2)
+        if name == "MATCH_CLASS":
+            chosen = [_Op("COPY", 3), _Op("COPY", 3), *self.through(hooks.pattern_class, 2)]
+            return [*chosen, _Op("SWAP", 3), discard, op]
+        if name == "CONTAINS_OP":
             return [*self.through(hooks.operand), *self.at_depth(hooks.operand, 2), op]
         if name == "CALL_FUNCTION_EX":
             above = 1 + (op.arg & 1)

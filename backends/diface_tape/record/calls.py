@@ -2,33 +2,42 @@
 
 import functools
 import gc
+import heapq
 import itertools
 import sys
 import types
 import weakref
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from diface.protocol import ForeignCode, is_library_file
+from diface.protocol import ForeignCode, is_library_file, is_own_module
 from diface_tape.record import bytecode
 from diface_tape.record.adoption import adopt
+from diface_tape.record.composite import SPECIAL
 from diface_tape.record.leftovers import note_store, shown
 from diface_tape.record.rules import COVERED, load_rules
 from diface_tape.record.scope import current_scope
+from diface_tape.record.texts import READERS, check_key, check_read
 from diface_tape.record.values import Recorded, is_recorded, resolve
 from diface_tape.record.views import as_array
 
-_OWN = {"diface", "diface_finite_diff", "diface_jax", "diface_tape", "diface_torch"}
 _FOREIGN = {"jax": "jax", "jaxlib": "jax", "equinox": "jax", "torch": "torch"}
 # Their Python code does no arithmetic for f, so following it would only cost time.
 _NOT_FOLLOWED = {"pandas", "matplotlib", "numba", "tqdm", "pytest", "_pytest", "hypothesis"}
 _FOLLOWED_STANDARD = {"contextlib", "copy", "dataclasses", "functools", "statistics"}
-_READ_THEIR_FRAME = (super, locals, globals, vars, dir, eval, exec, sys._getframe, sys.exc_info)
-_TAKE_FUNCTIONS = (map, filter, functools.reduce, itertools.starmap, itertools.accumulate)
+_READ_THEIR_FRAME = (super, locals, globals, vars, dir, exec, sys._getframe, sys.exc_info)
+_TAKE_FUNCTIONS = {
+    *map(id, (map, filter, functools.reduce, functools.cmp_to_key, heapq.nlargest, heapq.nsmallest)),
+    *map(id, (itertools.accumulate, itertools.starmap, itertools.groupby, itertools.filterfalse)),
+    *map(id, (itertools.takewhile, itertools.dropwhile)),
+}
+_DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _UNTOUCHED = {id(function) for function in (*_READ_THEIR_FRAME, len, range, id)}
 _IN_PLACE_METHODS = {"fill", "put", "__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"}
+_STORING_METHODS = {"append", "appendleft", "extend", "insert", "update"}
 _NUMERIC_METHODS = {"astype", "clip", "dot", "max", "mean", "min", "round", "std", "var"}
 _SEQUENCES = (list, tuple, range, dict, types.GeneratorType)
 _CACHED = type(functools.cache(len))
@@ -40,15 +49,20 @@ _rewritten: dict[int, types.CodeType] = {}
 
 def adapt(callee: Any) -> Any:
     """A callable that behaves like ``callee``, and keeps hold of recorded values."""
-    covered = COVERED.get(id(callee))
+    key = id(callee)
+    covered = COVERED.get(key)
+    if key in READERS and (scope := current_scope()) and scope.texts:
+        return functools.partial(READERS[key], scope, covered or callee)
     if covered is not None:
         return covered
+    if key in _TAKE_FUNCTIONS:
+        return adapting_arguments(callee)
     kind = type(callee)
     if kind is types.FunctionType:
         return _adapt_function(callee)
     if kind is types.MethodType:
         return types.MethodType(adapt(callee.__func__), callee.__self__)
-    if id(callee) in _UNTOUCHED or not callable(callee):
+    if key in _UNTOUCHED or not callable(callee):
         return callee
     if kind is types.BuiltinMethodType or kind is types.MethodWrapperType:
         return _adapt_builtin(callee)
@@ -57,11 +71,7 @@ def adapt(callee: Any) -> Any:
             *callee.args, *args, **{**callee.keywords, **kwargs}
         )
     if kind is _CACHED:
-        return lambda *args, **kwargs: (
-            adapt(callee.__wrapped__) if is_recorded((*args, *kwargs.values())) else callee
-        )(*args, **kwargs)
-    if any(callee is function for function in _TAKE_FUNCTIONS):
-        return adapting_arguments(callee)
+        return functools.partial(_call_cached, callee)
     if load_rules():
         return adapt(callee)
     return _adapt_class(callee) if isinstance(callee, type) else _adapt_instance(callee)
@@ -69,11 +79,11 @@ def adapt(callee: Any) -> Any:
 
 @functools.cache
 def treatment(module: str) -> str:
-    """For code of this module: ``"follow"``, ``"own"``, ``"leave"``, ``"log"``, ``"tree"`` or a foreign library."""
+    """For code of this module: ``"follow"``, ``"own"``, ``"leave"``, ``"log"``, ``"callbacks"`` or a library."""
     package = module.partition(".")[0]
     if package in _FOREIGN:
-        return "tree" if package == "jax" and "tree" in module else _FOREIGN[package]
-    if package in _OWN:
+        return "callbacks" if package == "jax" and "tree" in module else _FOREIGN[package]
+    if is_own_module(module):
         return "follow" if module.endswith("scenarios") else "own"
     file = getattr(sys.modules.get(package), "__file__", None)
     if package in sys.stdlib_module_names and (file is None or is_library_file(file)):
@@ -96,11 +106,12 @@ def _adapt_function(function: types.FunctionType) -> Any:
 
 
 def special_method(obj: Any, name: str) -> Any:
-    """An object's special method, adapted, if it is Python code to follow. Else None."""
+    """An object's special method, adapted, if it is Python code to follow or has a rule. Else None."""
     method = getattr(type(obj), name, None)
-    if type(method) is types.FunctionType and treatment(str(method.__globals__.get("__name__"))) == "follow":
-        return adapt(method)
-    return None
+    if type(method) is not types.FunctionType or isinstance(obj, Recorded) or SPECIAL[type(obj)]:
+        return None
+    followed = treatment(str(method.__globals__.get("__name__"))) == "follow"
+    return adapt(method) if followed or id(method) in COVERED else None
 
 
 def walked(items: Any) -> Any:
@@ -123,6 +134,10 @@ class _Walked:
     __getitem__ = staticmethod(walked)
 
 
+def followed_code(code: types.CodeType) -> types.CodeType:
+    return _rewritten.get(id(code)) or _rewrite(code)
+
+
 def _rewrite(original: types.CodeType) -> types.CodeType:
     code = bytecode.rewrite(original, hooks, _Walked())
     if code is not original:
@@ -141,7 +156,7 @@ def _unfollowed(callee: Any, how: str) -> Any:
         return functools.partial(_call_foreign, how, callee)
     if how == "log":
         return lambda *args, **kwargs: callee(*map(shown, args), **kwargs)
-    if how == "tree":
+    if how == "callbacks":
         return adapting_arguments(callee)
     scope = current_scope()
     if scope is None or not (scope.adopted or how == "own"):
@@ -175,19 +190,57 @@ def _adapt_builtin(callee: Any) -> Any:
         return functools.partial(_call_array_method, owner, name)
     if isinstance(owner, np.ufunc):
         return functools.partial(_call_ufunc, owner, name)
-    if type(owner) is list and name in ("append", "extend", "insert"):
-        note_store(owner, None)
-    elif any(callee is function for function in _TAKE_FUNCTIONS) or (type(owner) is list and name == "sort"):
+    if isinstance(owner, type) and name == "__call__":
+        return functools.partial(_construct, owner)
+    if type(owner) is list and name == "sort":
         return adapting_arguments(callee)
+    if isinstance(owner, dict) and name in ("get", "setdefault"):
+        return functools.partial(_call_lookup, callee)
+    if isinstance(owner, list | deque | dict) and name in _STORING_METHODS:
+        note_store(owner, None)
     elif load_rules():
         return adapt(callee)
     how = treatment(str(getattr(callee, "__module__", None) or type(owner).__module__))
     return _unfollowed(callee, how)
 
 
+def _call_lookup(method: Any, /, *args: Any) -> Any:
+    check_key(args[0] if args else None)
+    if method.__name__ == "setdefault":
+        note_store(method.__self__, None)
+    return method(*args)
+
+
+def _call_cached(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A cache that may come to hold recorded values gives way to one that lasts as long as the call of f."""
+    scope, given, function = current_scope(), (*args, *kwargs.values()), cached.__wrapped__
+    if is_recorded(given):
+        return adapt(function)(*args, **kwargs)
+    if scope is not None and cached not in scope.caches:
+        is_new = getattr(function, "__closure__", None) and not cached.cache_info().currsize
+        attributes = [item for arg in given for item in getattr(arg, "__dict__", {}).values()]
+        if is_new or is_recorded(attributes):
+            scope.caches[cached] = functools.lru_cache(None, typed=True)(adapt(function))
+    return (cached if scope is None else scope.caches.get(cached, cached))(*args, **kwargs)
+
+
+def _call_descriptor(descriptor: Any, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """``np.ndarray.dot(a, b)``, which ``copy.copy`` also comes down to."""
+    if isinstance(obj := resolve(obj), Recorded):
+        return getattr(obj, descriptor.__name__)(*args, **kwargs)
+    return adapt(descriptor.__get__(obj))(*args, **kwargs)
+
+
+def _call_jitted(jitted: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """numba keeps the Python function that it has compiled."""
+    return (adapt(jitted.py_func) if is_recorded((*args, *kwargs.values())) else jitted)(*args, **kwargs)
+
+
 def _call_array_method(array: np.ndarray, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """``A.dot(x)`` and its like, which NumPy does not dispatch."""
     target = resolve(array)
+    if name == "astype":
+        check_read(array)
     if target is array and array.dtype != object and is_recorded((*args, *kwargs.values())):
         target = adopt(array) if name in _IN_PLACE_METHODS else as_array(array)
     elif array.dtype == object and name in _NUMERIC_METHODS and is_recorded(array):
@@ -222,7 +275,8 @@ def _adapt_class(kind: type) -> Any:
     if how != "follow" or issubclass(kind, BaseException):
         return _unfollowed(kind, how if how in ("jax", "torch") else "leave")
     if type(kind).__call__ is not type.__call__:
-        return kind
+        method = special_method(kind, "__call__")
+        return types.MethodType(method, kind) if method else kind
     return functools.partial(_construct, kind)
 
 
@@ -242,6 +296,10 @@ def _adapt_instance(callee: Any) -> Any:
         return functools.partial(_call_ufunc, callee, "__call__")
     if kind is type(np.sum):
         return functools.partial(_call_array_function, callee)
+    if kind in _DESCRIPTORS and callee.__objclass__ is np.ndarray:
+        return functools.partial(_call_descriptor, callee)
+    if kind.__module__.startswith("numba.") and hasattr(callee, "py_func"):
+        return functools.partial(_call_jitted, callee)
     if kind.__name__ == "BoundMethod" and hasattr(callee, "__self__"):  # Equinox's own kind of method.
         return functools.partial(adapt(callee.__func__), callee.__self__)
     how, call = treatment(kind.__module__), kind.__call__

@@ -18,7 +18,7 @@ from diface.protocol import (
     library_of,
     to_numpy,
 )
-from diface_tape.graph import Term, force
+from diface_tape.graph import Node, Term, force
 from diface_tape.passes.linearize import variable
 from diface_tape.record import hooks  # noqa: F401  (rewritten code needs them)
 from diface_tape.record.adoption import release_all
@@ -91,11 +91,15 @@ class Follower:
         try:
             try:
                 inputs = [self._stand_in(i, array, way) for i, array in enumerate(arrays)]
+                scope.arguments.update(x.read() for x in inputs if _is_node(x))
                 ys, aux = ([term(output) for output in part] for part in self._call(way, inputs))
             finally:
                 adapter.reset(token)
                 scope.depth -= 1
                 if not scope.depth:
+                    if scope.watches_errors:
+                        np.seterr(all="ignore")
+                    scope.caches.clear()
                     release_all(scope)
                     clean_up(scope)
         except Exception as error:
@@ -112,6 +116,8 @@ class Follower:
         self._latest = arrays, ys + aux
         if scope.texts:
             self._task.notes["formats_values"] = True
+            if not scope.depth:
+                scope.texts.clear()
         return [wrap(y) for y in ys], [wrap(item) for item in aux]
 
     def _call(self, way: str, inputs: Arrays) -> Value:
@@ -165,9 +171,9 @@ class Follower:
         return True
 
     def _plain_call(self) -> list[Any]:
-        token = adapter.set(None)
+        token, scope = adapter.set(None), current_scope()
         try:
-            with using(None), np.errstate(all="ignore"):
+            with using(None), np.errstate(all="warn" if scope and scope.watches_errors else "ignore", under="ignore"):
                 ys, aux = self._function([private_copy(array) for array in self._originals])
         finally:
             adapter.reset(token)
@@ -192,6 +198,10 @@ def not_repeatable() -> PreparationError:
         "or keeps state between calls.\nPass the random numbers or the state as arguments, or use the "
         "unprepared operator."
     )
+
+
+def _is_node(value: Any) -> bool:
+    return isinstance(value, Recorded) and type(value.read()) is Node
 
 
 def _worth_trying(way: str, errors: dict[str, BaseException]) -> bool:

@@ -1,42 +1,45 @@
 """The operations of rewritten code. Each does what Python would, and keeps hold of recorded values."""
 
 import functools
+import numbers
 import operator
 import sys
-import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from diface_tape.record import calls, dispatch
+from diface_tape.record import attributes, calls, dispatch
 from diface_tape.record.adoption import adopt, assign
-from diface_tape.record.calls import adapt, treatment
+from diface_tape.record.calls import special_method
 from diface_tape.record.composite import SPECIAL
-from diface_tape.record.leftovers import note_store, shown
-from diface_tape.record.values import Recorded, RecordedArray, RecordedScalar, is_recorded, plain, resolve
+from diface_tape.record.leftovers import note_store
+from diface_tape.record.texts import as_text, check_key
+from diface_tape.record.values import (
+    Recorded,
+    RecordedArray,
+    RecordedScalar,
+    is_recorded,
+    plain,
+    plain_type,
+    resolve,
+)
 from diface_tape.record.views import as_array
 
 _SIMPLE = frozenset([float, int, bool, complex, np.float64, np.int64, RecordedScalar, RecordedArray])
-_BUILT_IN = frozenset([list, tuple, dict, str, range, RecordedArray])
-_NO_PYTHON_ATTRIBUTES = frozenset([types.ModuleType, RecordedArray, RecordedScalar, list, dict])
+_BUILT_IN = frozenset([list, tuple, str, range, RecordedArray])
 _OPERATORS = {
     **{"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow"},
     **{"@": "matmul", "&": "and", "|": "or", "^": "xor", "<<": "lshift", ">>": "rshift"},
+}
+_COMPARISONS = {
+    **{"<": ("__lt__", "__gt__"), "<=": ("__le__", "__ge__"), "==": ("__eq__", "__eq__")},
+    **{">": ("__gt__", "__lt__"), ">=": ("__ge__", "__le__"), "!=": ("__ne__", "__ne__")},
 }
 
 
 def _hook(function: Callable[[Any], Any]) -> Any:
     return type("Hook", (), {"__getitem__": staticmethod(function), "__slots__": ()})()
-
-
-def _python_method(obj: Any, name: str) -> Any:
-    """An object's special method if it is Python code to follow or has a rule, adapted. Else None."""
-    method = getattr(type(obj), name, None)
-    if isinstance(method, types.FunctionType) and not isinstance(obj, Recorded) and not SPECIAL[type(obj)]:
-        followed = treatment(str(method.__globals__.get("__name__"))) == "follow"
-        return adapt(method) if followed or id(method) in calls.COVERED else None
-    return None
 
 
 @functools.cache
@@ -51,21 +54,31 @@ def binary(symbol: str) -> Any:
         if type(left) in _SIMPLE and type(right) in _SIMPLE:
             return apply(left, right)
         left, right = resolve(left), resolve(right)
-        if isinstance(left, str):
-            return apply(left, shown(right))
+        if isinstance(left, str | bytes) and name == "mod":
+            return as_text(apply, left, right)
         if (SPECIAL[type(left)] or SPECIAL[type(right)]) and is_recorded((left, right)):
             result = dispatch.operate(name, in_place, left, right)
             if result is not NotImplemented:
                 return result
+        if _meets_objects(left, right) or _meets_objects(right, left):
+            each = np.frompyfunc(lambda a, b: operate((a, b)), 2, 1)
+            return each(*(calls.adapt(np.asarray)(side, object) for side in (left, right)))
         left, right = _beside(left, right), _beside(right, left)
         if isinstance(left, np.ndarray) and type(left) is not np.ndarray and isinstance(right, Recorded):
             return getattr(right, reflected)(left)
         for own, method, other in _attempts(left, right, own_names, reflected):
-            if (found := _python_method(own, method)) and (result := found(own, other)) is not NotImplemented:
+            if (found := special_method(own, method)) and (result := found(own, other)) is not NotImplemented:
                 return result
         return apply(left, right)
 
     return _hook(operate)
+
+
+def _meets_objects(operand: Any, other: Any) -> bool:
+    """Whether a recorded value meets an array of objects with arithmetic of their own, such as polynomials."""
+    if not (isinstance(operand, Recorded) and type(other) is np.ndarray and other.dtype == object):
+        return False
+    return not all(isinstance(item, Recorded | numbers.Number | np.bool_) for item in other.flat)
 
 
 def _beside(operand: Any, other: Any) -> Any:
@@ -94,19 +107,76 @@ def _is_array_like(left: Any, right: Any) -> bool:
     return isinstance(left, Recorded | np.generic) and hasattr(right, "__array__")
 
 
+@functools.cache
+def compare(symbol: str, as_bool: bool) -> Any:
+    name, reflected = _COMPARISONS[symbol]
+    apply = getattr(operator, name)
+
+    def operate(operands: tuple[Any, Any]) -> Any:
+        left, right = operands
+        if type(left) in _SIMPLE and type(right) in _SIMPLE:
+            return apply(left, right)
+        left, right = resolve(left), resolve(right)
+        # Where the classes differ, the order of Python's attempts is left to Python.
+        alike = type(left) is type(right)
+        attempts = [(left, name, right)] if alike or type(right) in _SIMPLE else []
+        if alike and getattr(type(left), name) is getattr(object, name):
+            attempts.append((right, reflected, left))
+        for own, method, other in attempts:
+            if (found := special_method(own, method)) and (result := found(own, other)) is not NotImplemented:
+                return result
+        return apply(left, right)
+
+    return _hook((lambda operands: bool(operate(operands))) if as_bool else operate)
+
+
+@functools.cache
+def identical(wanted: bool) -> Any:
+    return _hook(lambda operands: _is_same(*operands) is wanted)
+
+
+def _is_same(left: Any, right: Any) -> bool:
+    """``is``, for which a recorded comparison has to become True or False."""
+    if type(left) is RecordedScalar and left.dtype == bool and type(right) in (bool, np.bool_):
+        return plain(left) is right
+    if type(right) is RecordedScalar and right.dtype == bool and type(left) in (bool, np.bool_):
+        return plain(right) is left
+    if type(left) is RecordedArray or type(right) is RecordedArray:
+        return resolve(left) is resolve(right)
+    return left is right
+
+
+class _AnyInstance(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return True
+
+
+class _MatchesAll(float, metaclass=_AnyInstance):
+    """A class pattern that takes anything, and binds the subject itself as ``case float(x)`` does."""
+
+
+def _pattern_class(operands: tuple[Any, Any]) -> Any:
+    subject, kind = operands
+    stands_in = type(subject) is RecordedScalar or type(subject) is RecordedArray
+    return _MatchesAll if stands_in and issubclass(plain_type(subject), kind) else kind
+
+
 def _negative(value: Any) -> Any:
     if type(value) in _SIMPLE:
         return -value
     value = resolve(value)
     if (special := SPECIAL[type(value)]) and is_recorded(value):
         return -special.of(value)
-    method = _python_method(value, "__neg__")
+    method = special_method(value, "__neg__")
     return method(value) if method else -value
 
 
 def _get_item(operands: tuple[Any, Any]) -> Any:
     target, key = operands
     if type(target) in _BUILT_IN:
+        return target[key]
+    if type(target) is dict:
+        check_key(key)
         return target[key]
     target = resolve(target)
     if special := SPECIAL[type(target)]:
@@ -115,7 +185,7 @@ def _get_item(operands: tuple[Any, Any]) -> Any:
         if type(target) is np.ndarray and type(key) is not int and is_recorded(key):
             return as_array(target)[key] if target.dtype.kind in "fciub" else target[plain(key)]
         return target[key]
-    method = _python_method(target, "__getitem__")
+    method = special_method(target, "__getitem__")
     return method(target, key) if method else target[key]
 
 
@@ -135,82 +205,26 @@ def _set_item(operands: tuple[Any, Any, Any]) -> None:
     else:
         if isinstance(target, list | dict) and isinstance(value, Recorded | tuple):
             note_store(target, None)
-        method = None if type(target) in _BUILT_IN else _python_method(target, "__setitem__")
+        method = None if type(target) in _BUILT_IN else special_method(target, "__setitem__")
         if method:
             method(target, key, value)
         else:
             target[key] = value
 
 
-def _is_followed(function: Any) -> bool:
-    return treatment(str(getattr(function, "__module__", None))) == "follow"
-
-
-def _computed(obj: Any, name: str) -> Callable[[], Any] | None:
-    """What reading an attribute comes down to, adapted, where that is Python code to follow."""
-    kind = type(obj)
-    found: Any = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
-    if found is None or type(found) is types.FunctionType:
-        return None
-    if isinstance(found, property) and type(found).__get__ is property.__get__:
-        return functools.partial(adapt(found.fget), obj) if _is_followed(found.fget) else None
-    if name in getattr(obj, "__dict__", ()) and not hasattr(found, "__set__"):
-        return None
-    if type(found) is functools.cached_property:
-        return functools.partial(_cache_property, obj, name, found.func) if _is_followed(found.func) else None
-    getter = _python_method(found, "__get__")
-    return getter and functools.partial(getter, found, obj, kind)
-
-
-def _cache_property(obj: Any, name: str, function: Any) -> Any:
-    value = vars(obj)[name] = adapt(function)(obj)
-    if is_recorded(value):
-        note_store(obj, name)
-    return value
-
-
 @functools.cache
 def get_attribute(name: str) -> Any:
-    def read(obj: Any) -> Any:
-        if type(obj) in _NO_PYTHON_ATTRIBUTES or isinstance(obj, type):
-            return getattr(obj, name)
-        obj = resolve(obj)
-        if type(obj) is np.ndarray or isinstance(obj, Recorded):
-            return getattr(obj, name)
-        if special := SPECIAL[type(obj)]:
-            return special.attribute(obj, name)
-        computed, fallback = _computed(obj, name), _python_method(obj, "__getattr__")
-        try:
-            return computed() if computed else obj.__getattribute__(name) if fallback else getattr(obj, name)
-        except AttributeError:
-            if not fallback and not (computed and hasattr(type(obj), "__getattr__")):
-                raise
-        return fallback(obj, name) if fallback else type(obj).__getattr__(obj, name)
-
-    return _hook(read)
+    return _hook(functools.partial(attributes.read, name))
 
 
 @functools.cache
 def set_attribute(name: str) -> Any:
-    def write(operands: tuple[Any, Any]) -> None:
-        value, obj = operands
-        obj = resolve(obj)
-        if isinstance(obj, np.recarray | np.record) and name in (obj.dtype.names or ()):
-            return assign(obj, name, value)
-        if special := SPECIAL[type(obj)]:
-            return special.set_attribute(obj, name, value)
-        found, method = getattr(type(obj), name, None), _python_method(obj, "__setattr__")
-        if method:
-            method(obj, name, value)
-        elif type(found) is property and found.fset is not None and not isinstance(obj, Recorded | type):
-            adapt(found.fset)(obj, value)
-        else:
-            setattr(obj, name, value)
-            may_hold_recorded = isinstance(value, Recorded | list | tuple | dict)
-            if may_hold_recorded and not isinstance(obj, Recorded | np.ndarray):
-                note_store(obj, name)
+    return _hook(lambda operands: attributes.write(operands[1], name, operands[0]))
 
-    return _hook(write)
+
+@functools.cache
+def super_attribute(name: str) -> Any:
+    return _hook(lambda operands: attributes.read(name, operands[0](*operands[1:])))
 
 
 def _note_global(value: Any) -> Any:
@@ -221,4 +235,5 @@ def _note_global(value: Any) -> Any:
 
 callee, operand, negative = _hook(dispatch.callee), _hook(resolve), _hook(_negative)
 get_item, set_item, set_global = _hook(_get_item), _hook(_set_item), _hook(_note_global)
+pattern_class = _hook(_pattern_class)
 calls.hooks = sys.modules[__name__]

@@ -1,6 +1,6 @@
 """Recorded values that f stores in the user's objects. Each gives way to its plain value afterwards."""
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ def _left(value: Any) -> Any:
 
 
 def note_store(holder: Any, name: Any) -> None:
-    """Remember a list or dict (with ``name`` None), or one attribute of an object."""
+    """Remember a list, deque or dict (with ``name`` None), or one attribute of an object."""
     scope = current_scope()
     if scope is not None:
         scope.stored[id(holder), name] = holder
@@ -60,7 +60,7 @@ def clean_up(scope: Scope) -> None:
 
 
 def _clean_items(holder: Any) -> None:
-    if isinstance(holder, list | dict):
+    if isinstance(holder, list | deque | dict):
         for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
             if (cleaned := _left(value)) is not value:
                 holder[key] = cleaned

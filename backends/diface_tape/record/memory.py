@@ -1,6 +1,7 @@
 """Mutable arrays and their views, on top of immutable terms."""
 
 import math
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ _SMALL = 16
 """An access is small if the buffer is this many times larger."""
 _FEW = 8
 """So many small writes may each copy the buffer. Later ones are kept aside, so that a loop stays linear."""
+writing = threading.RLock()
+"""Held for a write, which reads the array first. f may fill one array from several threads."""
 
 
 class Memory:
@@ -25,6 +28,7 @@ class Memory:
     dtype: Any
     term: Term
     root: "Buffer"
+    _layout: np.ndarray | None
 
     def read(self) -> Term:
         raise NotImplementedError
@@ -41,6 +45,10 @@ class Memory:
     def positions(self) -> Any:
         """Each entry's flat position in the root, or None for a view of real or imaginary parts."""
         raise NotImplementedError
+
+    @property
+    def writeable(self) -> bool:
+        return (self.root is self and self._layout is None) or self.layout.flags.writeable
 
     def read_entry(self, key: Key) -> Term:
         if self.root.patches is not None and self.positions is not None:
@@ -113,7 +121,8 @@ class Buffer(Memory):
 
     def read(self) -> Term:
         if self.patches is not None:
-            self.term, self.patches = self.patches.take(self.positions), None
+            with writing:
+                self.term, self.patches = self.take(self.positions) if self.patches else self.term, None
         return self.term
 
     def read_entry(self, key: Key) -> Term:

@@ -9,7 +9,7 @@ import numpy as np
 
 from diface import NoRuleError, ResourceError
 from diface.protocol import explain
-from diface_tape.graph import INPUT, Node, Shape, Term, Unavailable, ancestors, force, new_input, next_serial
+from diface_tape.graph import Node, Shape, Term, Unavailable, ancestors, force, new_input, next_serial
 from diface_tape.primitives import elementwise as ew
 from diface_tape.primitives.layout import GUARD
 from diface_tape.primitives.reductions import all_true
@@ -18,13 +18,13 @@ MAX_LENGTH = 10_000_000
 
 _current: ContextVar["Scope | None"] = ContextVar("diface_scope", default=None)
 current_scope = _current.get
+_open: set["Scope"] = set()
 
 
 class Scope:
     def __init__(self, max_length: int) -> None:
         self.max_length = max_length
         self.first_serial = next_serial()
-        self.is_open = True
         self.length = 0
         self.depth = 0
         """How many of the user's functions are running. Their operations are evaluated at once."""
@@ -33,19 +33,25 @@ class Scope:
         self.calls_jax = False
         """JAX functions are recorded one by one, rather than reported as foreign code."""
         self.inputs: list[Node] = []
+        self.arguments: set[Node] = set()
+        """What f was called with, by which its values are known in a thread that has no scope."""
         self.guards: list[Node] = []
         self.tracers: dict[int, tuple[Any, Node]] = {}
         """JAX tracers that f captured, with the inputs that stand for them."""
         self.constants: dict[int, np.ndarray] = {}
         self.adopted: dict[int, Any] = {}
         self.stored: dict[Any, Any] = {}
-        self.texts: set[str] = set()
-        """What f has made of recorded values by formatting them."""
+        self.caches: dict[Any, Any] = {}
+        """What takes the place of ``functools`` caches whose results may be recorded."""
+        self.texts: dict[float, bool] = {}
+        """The numbers that f has written as text, and whether a derivative flowed through each."""
+        self.watches_errors = False
+        """f has asked for floating-point errors to be raised, so that a finite result is a branch."""
         self.refusal: BaseException | None = None
         """The first thing that could not be followed. It stands even if f catches the error."""
 
     def add_input(self, shape: Shape, dtype: Any, value: Any, active: bool = False) -> Node:
-        node = new_input(shape, dtype, value, active and dtype.kind in "fc", scope=self)
+        node = new_input(shape, dtype, value, active and dtype.kind in "fc")
         self.inputs.append(node)
         self.abstract = self.abstract or value is None
         return node
@@ -68,6 +74,8 @@ class Scope:
             except Exception:
                 self.pin_inputs()
                 raise
+            if self.watches_errors and node.dtype.kind in "fc" and np.isfinite(node.value).all():
+                guard(ew.isfinite(node), optional=True)
 
     def pin_inputs(self) -> None:
         """f may catch an error and go another way, which is then known to be right for these inputs only."""
@@ -92,14 +100,15 @@ def using(scope: Scope | None) -> Iterator[None]:
 def open_scope(max_length: int = MAX_LENGTH) -> Iterator[Scope]:
     scope = Scope(max_length)
     token = _current.set(scope)
+    _open.add(scope)
     try:
         with np.errstate(all="ignore"):
             yield scope
     finally:
         _current.reset(token)
-        # Inputs refer to their scope, so this breaks the cycles.
+        _open.discard(scope)
+        # A traceback may keep the scope alive, but must not keep the tape.
         scope.__init__(max_length)  # type: ignore[misc]
-        scope.is_open = False
 
 
 def scope_of(term: Term) -> Scope | None:
@@ -107,8 +116,8 @@ def scope_of(term: Term) -> Scope | None:
     scope = _current.get()
     if type(term) is not Node or scope is not None:
         return scope if type(term) is Node else None
-    owners = (node.params.get("scope") for node in ancestors([term]) if node.op is INPUT)
-    return next((owner for owner in owners if owner is not None and owner.is_open), None)
+    sources = ancestors([term]) if _open else ()
+    return next((scope for scope in tuple(_open) if not scope.arguments.isdisjoint(sources)), None)
 
 
 def no_rule(cause: str, way_out: str) -> NoRuleError:

@@ -93,7 +93,7 @@ def record_function(
             stand_ins.append(array)
             continue
         source = term(array) if scope.depth else add_inputs(scope, [array])[0]
-        node = variable(source)
+        node = variable(source) if scope.depth else source
         node.active = position < task.n_active or (type(source) is Node and source.active)
         inputs.append(node)
         stand_ins.append(wrap(node))
@@ -104,7 +104,8 @@ def record_function(
     region = [node for node in ancestors([*outputs, *guards], since) if node not in own]
     nodes = [node for node in region if node.op is not INPUT]
     read = [*outputs, *(arg for node in nodes for arg in node.args)]
-    outside = list(dict.fromkeys(t for t in read if type(t) is Node and (t.serial < since or t.op is INPUT)))
+    others = (t for t in read if type(t) is Node and t not in own)
+    outside = list(dict.fromkeys(t for t in others if t.serial < since or t.op is INPUT))
     if any(node.serial < scope.first_serial for node in outside):
         raise stale_error()
     tracers = {node: tracer for tracer, node in scope.tracers.values()}

@@ -4,7 +4,9 @@ Their methods, operators and NumPy's protocols are attached in `diface_tape.surf
 """
 
 import math
+import numbers
 import types
+from collections import deque
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +24,7 @@ PYTHON_NUMBERS = (float, int, bool, complex)
 POISON = np.array(0x7FFD_1FAC_E000_0000, np.uint64).view(np.float64)[()]
 """A NaN that fills a plain array while a recorded one stands in for it. Its payload survives float32."""
 _NEVER_RECORDED = frozenset([*PYTHON_NUMBERS, np.float64, np.int64, str, type(None), type, slice])
+_SEQUENCES = (list, tuple, deque)
 _SHOW_MEMORY = (np.ndarray, np.void)
 
 
@@ -110,7 +113,7 @@ def term(value: Any) -> Term:
         return _unpoisoned(np.asarray(value)[()] if kind in PYTHON_NUMBERS else value)
     if isinstance(value, Recorded):
         return value.read()
-    if isinstance(value, list | tuple) and is_recorded(value):
+    if isinstance(value, _SEQUENCES) and is_recorded(value):
         parts = [term(item) for item in value]
         if len({part.shape for part in parts}) > 1:
             raise ValueError("setting an array element with a sequence: the requested array is inhomogeneous")
@@ -132,7 +135,12 @@ def _array_term(array: np.ndarray) -> Term:
         return stand_in.read()
     if array.dtype == object:
         items = array.tolist()
-        return term(items) if is_recorded(items) else _numeric(np.array(items))
+        if is_recorded(items):
+            return term(items)
+        array = np.array(items)
+        if array.dtype == object and all(isinstance(item, numbers.Real) for item in array.flat):
+            return array.astype(float)
+        return _numeric(array)
     if array.size < 256 or scope is None:
         return _unpoisoned(_numeric(array).copy(order="K"))
     if is_frozen(array):
@@ -215,13 +223,13 @@ def resolve(value: Any) -> Any:
 
 
 def is_recorded(value: Any) -> bool:
-    """Whether a value is recorded, or is a list, tuple or object array that holds one."""
+    """Whether a value is recorded, or is a sequence or an object array that holds one."""
     if isinstance(value, Recorded):
         return True
     if type(value) in _NEVER_RECORDED:
         return False
-    if isinstance(value, list | tuple):
-        for item in value:
+    if isinstance(value, _SEQUENCES):
+        for item in value:  # noqa: SIM110  (every call comes here, and a generator is slower)
             if type(item) not in PYTHON_NUMBERS and is_recorded(item):
                 return True
         return False
@@ -251,7 +259,7 @@ def composite(value: Any) -> Any:
 
 def is_active(value: Any) -> bool:
     """Whether a derivative may flow through a value, so that it must not become a plain one."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return any(map(is_active, value))
     if not is_recorded(value):
         return False
@@ -275,6 +283,13 @@ def plain(value: Any, use: str = "compiled code") -> Any:
     if (whole := composite(value)) is not None:
         return whole.around([plain(part, use) for part in whole.parts()])
     return unwrapped(value, pin(term(value)))
+
+
+def plain_type(value: Any) -> type:
+    """The class of what a stand-in stands for."""
+    if type(value) is not RecordedScalar:
+        return np.ndarray
+    return type(value.dtype.type(0).item()) if value.weak else value.dtype.type
 
 
 def unwrapped(stand_in: Any, value: Any) -> Any:

@@ -84,6 +84,7 @@ def _asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
     return checked
 
 
+covers(np.finfo)(lambda dtype: np.finfo(dtype.dtype))
 covers(np.ascontiguousarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="C", ndmin=1))
 covers(np.asfortranarray)(lambda a, dtype=None: array(a, dtype, copy=None, order="F", ndmin=1))
 covers(np.copy)(lambda a, order="K", subok=False: array(a, order=order))

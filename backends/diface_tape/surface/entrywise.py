@@ -12,6 +12,8 @@ from diface_tape.record.views import as_array
 from diface_tape.surface.ufuncs import composes, inexact, store
 
 _SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(8, -1, -1)]
+_TIDYING_DECIMALS = 8
+"""Rounding this fine only tidies a number. No finite difference sees its steps, so it keeps the derivative."""
 
 
 @covers(np.clip)
@@ -44,6 +46,8 @@ def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     if x.dtype.kind not in "fc" and decimals >= 0:
         return store(x.copy()[()], out)
     rounded = np.rint(x * scale) / scale if decimals >= 0 else np.rint(x / scale) * scale
+    if decimals >= _TIDYING_DECIMALS:
+        rounded = rounded + np.where(np.isfinite(x), x - _frozen(x), 0)
     return store(rounded.astype(x.dtype), out)
 
 

@@ -1,6 +1,5 @@
-"""The operators, methods and protocols of recorded values. Each passes on to a NumPy function's rule."""
+"""The methods and protocols of recorded values. Each passes on to a NumPy function's rule."""
 
-import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,11 +7,11 @@ import numpy as np
 
 from diface.protocol import ForeignCode
 from diface_tape.primitives import elementwise as ew
-from diface_tape.record.leftovers import is_leftover, shown
+from diface_tape.record.leftovers import shown
 from diface_tape.record.rules import COVERED, load_rules
 from diface_tape.record.scope import current_scope, pin
+from diface_tape.record.texts import as_text
 from diface_tape.record.values import (
-    PYTHON_NUMBERS,
     Recorded,
     RecordedArray,
     RecordedScalar,
@@ -22,13 +21,10 @@ from diface_tape.record.values import (
     wrap,
 )
 from diface_tape.record.views import as_array, copied
-from diface_tape.surface import creation, shapes, storage, subscripts, ufuncs
+from diface_tape.surface import creation, operators, shapes, storage, subscripts, ufuncs
 from diface_tape.surface.coincidences import truth
 from diface_tape.surface.followed import is_written_in_python, source_of
 from diface_tape.surface.python import as_number
-from diface_tape.surface.python_math import raising_like
-
-_OPERANDS = (Recorded, np.ndarray, np.generic, list, tuple, range, *PYTHON_NUMBERS)
 
 
 def _attach(kind: type, **members: Any) -> None:
@@ -45,65 +41,6 @@ def _array_function(_: Any, function: Any, types: Any, args: tuple[Any, ...], kw
     if is_active((*args, *kwargs.values())):
         raise ufuncs.missing_rule(f"{function.__module__}.{function.__name__}", ufuncs.active_positions(args))
     return function(*plain(args), **{name: plain(value) for name, value in kwargs.items()})
-
-
-def _operator(ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
-    op, counts = ew.BY_UFUNC.get(ufunc), ufunc in (np.add, np.subtract, np.multiply, np.power)
-
-    def method(self: Any, other: Any) -> Any:
-        kind = type(other)
-        if op is not None and not self.weak:
-            # The commonest operands, for which no Python number's weak type has to be worked out.
-            if (kind is float and other == other) or kind is int:
-                return wrap(op(other, self.read()) if reflected else op(self.read(), other))
-            if (kind is RecordedScalar or kind is RecordedArray) and not (other.weak or reflected):
-                return wrap(op(self.read(), other.read()))
-        if not isinstance(other, _OPERANDS) and not (
-            hasattr(other, "__array__") or hasattr(other, "__float__")
-        ):
-            return NotImplemented
-        if kind in (list, tuple) and ufunc is np.multiply and _is_count(self):
-            return other * _index(self)
-        weak = self.weak and ufuncs.is_weak(other)
-        if weak and counts:
-            self = _counted(self)
-        pair = (other, self) if reflected else (self, other)
-        if op is None:
-            return ufuncs.call(ufunc, *pair)
-        result = wrap(op(*ufuncs.operands(*pair)), weak)
-        if weak and op is ew.divide:
-            return raising_like(operator.truediv, result, pair, ew.not_equal(term(pair[1]), 0))
-        return result
-
-    return method
-
-
-def _is_count(value: Any) -> bool:
-    return type(value) is RecordedScalar and value.dtype.kind in "iu"
-
-
-def _counted(value: Any) -> Any:
-    """Python's booleans are integers in arithmetic, where NumPy's are not."""
-    return as_number(value, np.int64) if value.weak and value.dtype == bool else value
-
-
-def _equality(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    compare = _operator(ufunc, False)
-
-    def method(self: Any, other: Any) -> Any:
-        if is_leftover(other) and not self.shape and is_active(self):
-            return ufunc is np.not_equal  # It is the key of a cache, which must miss.
-        return compare(self, other)
-
-    return method
-
-
-def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    return lambda self, other: ufuncs.store(ufuncs.call(ufunc, self, other), self)
-
-
-def _unary(op: Any) -> Callable[[Any], Any]:
-    return lambda self: wrap(op(_counted(self).read()), self.weak)
 
 
 def _function_method(function: Any) -> Callable[..., Any]:
@@ -125,14 +62,6 @@ def _single(self: Any) -> Any:
 
 def _whole_number(rounding: Any) -> Callable[[Any], int]:
     return lambda self: int(pin(term(rounding(_single(self)) if self.dtype.kind == "f" else _single(self))))
-
-
-def _index(self: Any) -> int:
-    if self.dtype.kind not in "iu" or self.shape:
-        raise TypeError(
-            f"only integer scalars can be converted to an index, not {self.dtype} of shape {self.shape}"
-        )
-    return int(pin(self.read()))
 
 
 def _round(self: Any, ndigits: int | None = None) -> Any:
@@ -182,22 +111,23 @@ def _jax_only(self: Any) -> Any:
     raise scope.refuse(error)
 
 
-def _text(self: Any, specification: str = "") -> str:
-    value = shown(self)
-    return f"<recorded {self.dtype}{list(self.shape)}>" if value is self else format(value, specification)
+def _text(write: Callable[..., str]) -> Callable[..., str]:
+    def method(self: Any, *specification: str) -> str:
+        if shown(self) is self:
+            return f"<recorded {self.dtype}{list(self.shape)}>"
+        return as_text(write, self, *specification)
+
+    return method
 
 
-_ARITHMETIC = {
-    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power},
-    **{"floordiv": np.floor_divide, "mod": np.remainder, "matmul": np.matmul, "divmod": np.divmod},
-    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
-    **{"lshift": np.left_shift, "rshift": np.right_shift},
-}
-for _name, _ufunc in _ARITHMETIC.items():
-    _attach(Recorded, **{f"__{_name}__": _operator(_ufunc, False), f"__r{_name}__": _operator(_ufunc, True)})
-    _attach(RecordedArray, **{f"__i{_name}__": _in_place(_ufunc)})
-for _name, _ufunc in {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}.items():
-    _attach(Recorded, **{f"__{_name}__": _operator(_ufunc, False)})
+def _set_part(part: Callable[[Any], Any]) -> Callable[[Any, Any], None]:
+    return lambda self, value: part(self).__setitem__(..., value)
+
+
+def _flat(self: Any) -> subscripts.Flat:
+    return subscripts.Flat(as_array(self))
+
+
 for _name in (
     *("all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip", "cumprod", "cumsum"),
     *("diagonal", "dot", "max", "mean", "min", "nonzero", "prod", "put", "ravel", "repeat", "round"),
@@ -207,6 +137,7 @@ for _name in (
 
 _attach(
     Recorded,
+    **operators.OPERATORS,
     __array_ufunc__=ufuncs.apply,
     __array_function__=_array_function,
     __array__=_to_array,
@@ -214,12 +145,6 @@ _attach(
     __array_wrap__=lambda self, array, context=None, return_scalar=False: (
         array[()] if return_scalar else array
     ),
-    __eq__=_equality(np.equal),
-    __ne__=_equality(np.not_equal),
-    __neg__=_unary(ew.negative),
-    __abs__=_unary(ew.absolute),
-    __invert__=_unary(ew.invert),
-    __pos__=_unary(lambda x: x),
     __getitem__=subscripts.get_item,
     __bool__=lambda self: truth(term(_single(self) if self.dtype == bool else _single(self) != 0)),
     __int__=_whole_number(np.trunc),
@@ -227,20 +152,19 @@ _attach(
     __floor__=_whole_number(np.floor),
     __ceil__=_whole_number(np.ceil),
     __round__=_round,
-    __index__=_index,
     __float__=lambda self: float(plain(_single(self), "a plain float")),
     __complex__=lambda self: complex(plain(_single(self), "a plain complex number")),
-    __format__=_text,
-    __str__=_text,
-    __repr__=_text,
+    __format__=_text(format),
+    __str__=_text(str),
+    __repr__=_text(repr),
     __copy__=lambda self: self.copy("K"),
     __deepcopy__=lambda self, memo: self.copy("K"),
     __reduce_ex__=lambda self, protocol: plain(self, "a pickle").__reduce_ex__(protocol),
     T=property(lambda self: np.transpose(self) if self.shape else self),
     mT=property(np.matrix_transpose),
-    real=property(np.real),
-    imag=property(np.imag),
-    flat=property(lambda self: subscripts.Flat(as_array(self))),
+    real=property(np.real, _set_part(np.real)),
+    imag=property(np.imag, _set_part(np.imag)),
+    flat=property(_flat, _set_part(_flat)),
     flags=property(lambda self: as_array(self).memory.layout.flags),
     itemsize=property(lambda self: self.dtype.itemsize),
     nbytes=property(lambda self: self.size * self.dtype.itemsize),
@@ -267,6 +191,7 @@ _attach(
 )
 _attach(
     RecordedArray,
+    **operators.IN_PLACE,
     __hash__=None,
     __len__=_length,
     __iter__=_iterate,

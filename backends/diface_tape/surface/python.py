@@ -2,6 +2,7 @@
 
 import operator
 import sys
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,14 +12,16 @@ from diface_tape.graph import Node
 from diface_tape.primitives import elementwise as ew
 from diface_tape.primitives.layout import cast, reshape
 from diface_tape.record import hooks
-from diface_tape.record.calls import adapt, followed_steps, special_method, walked
+from diface_tape.record.calls import adapt, followed_code, followed_steps, special_method, walked
 from diface_tape.record.rules import covers
+from diface_tape.record.texts import check_read
 from diface_tape.record.values import (
     PYTHON_NUMBERS,
     Recorded,
     RecordedArray,
     RecordedScalar,
     is_recorded,
+    plain_type,
     resolve,
     term,
     wrap,
@@ -69,13 +72,6 @@ for _kind in {np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] +
     _converts_to(_kind)
 
 
-def plain_type(value: Any) -> type:
-    """The class of what a stand-in stands for."""
-    if type(value) is not RecordedScalar:
-        return np.ndarray
-    return type(value.dtype.type(0).item()) if value.weak else value.dtype.type
-
-
 def _stands_in(obj: Any) -> bool:
     return type(obj) is RecordedScalar or type(obj) is RecordedArray
 
@@ -91,6 +87,17 @@ def _type(obj: Any, *rest: Any, **kwargs: Any) -> type:
         caller = sys._getframe(2).f_globals.get("__name__")
         return type(obj, rest[0], {"__module__": caller, **rest[1]}, **kwargs)
     return plain_type(obj) if _stands_in(obj) else type(obj, *rest, **kwargs)
+
+
+@covers(eval, always=True)
+def _eval(source: Any, /, globals: Any = None, locals: Any = None) -> Any:
+    if globals is None:
+        caller = sys._getframe(2)
+        globals, locals = caller.f_globals, caller.f_locals if locals is None else locals
+    if isinstance(source, str):
+        check_read(source)
+        source = compile(source.lstrip(" \t"), "<string>", "eval", dont_inherit=True)
+    return eval(followed_code(source) if type(source) is types.CodeType else source, globals, locals)
 
 
 @covers(getattr, always=True)

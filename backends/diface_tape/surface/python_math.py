@@ -12,6 +12,7 @@ import numpy as np
 
 from diface_tape.graph import Node, Term
 from diface_tape.primitives import elementwise as ew
+from diface_tape.record.calls import adapt, walked
 from diface_tape.record.rules import covers
 from diface_tape.record.scope import current_scope, guard, value_of
 from diface_tape.record.values import Recorded, RecordedScalar, is_recorded, resolve, term, wrap
@@ -54,7 +55,7 @@ def _computes(function: Any, formula: Any, may_raise: bool = False, dtype: Any =
         if isinstance(result, tuple):
             return tuple(map(as_number, result))
         result = as_number(result)
-        if np.result_type(result) == bool:
+        if np.result_type(result).kind == "b":
             return bool(result)
         return raising_like(function, result, numbers, ew.isfinite(term(result))) if may_raise else result
 
@@ -67,47 +68,14 @@ def _log(x: Any, base: Any = None) -> Any:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
-_TOTAL = "asinh atan atan2 cbrt copysign cos degrees fabs isfinite isinf isnan modf frexp nextafter radians sin tan tanh"
-for _name in _TOTAL.split():
+_TOTAL = "asinh atan atan2 cbrt copysign cos degrees fabs modf frexp nextafter radians sin tan tanh"
+for _name in (*_TOTAL.split(), "isfinite", "isinf", "isnan"):
     _computes(getattr(math, _name), getattr(np, _name))
-for _name in (
-    "acos",
-    "acosh",
-    "asin",
-    "atanh",
-    "cosh",
-    "exp",
-    "exp2",
-    "expm1",
-    "fmod",
-    "log10",
-    "log1p",
-    "log2",
-    "pow",
-    "sinh",
-    "sqrt",
-):
+_PARTIAL = "acos acosh asin atanh cosh exp exp2 expm1 fmod log10 log1p log2 pow sinh sqrt"
+for _name in _PARTIAL.split():
     _computes(getattr(math, _name), getattr(np, _name), may_raise=True)
-for _name in (
-    "acos",
-    "acosh",
-    "asin",
-    "asinh",
-    "atan",
-    "atanh",
-    "cos",
-    "cosh",
-    "exp",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "log10",
-    "sin",
-    "sinh",
-    "sqrt",
-    "tan",
-    "tanh",
-):
+_COMPLEX = "acos acosh asin asinh atan atanh cos cosh exp isfinite isinf isnan log10 sin sinh sqrt tan tanh"
+for _name in _COMPLEX.split():
     _computes(getattr(cmath, _name), getattr(np, _name), may_raise=True, dtype=np.complex128)
 _computes(math.log, _log, may_raise=True)
 _computes(math.ldexp, lambda x, n: x * np.exp2(n), may_raise=True)
@@ -149,6 +117,8 @@ _summarises(math.fsum, np.sum)
 _summarises(math.dist, lambda p, q: np.hypot.reduce(p - q, initial=0.0), 2)
 _summarises(statistics.mean, np.mean)
 _summarises(statistics.fmean, lambda x, weights=None: np.average(x, weights=weights))
+_summarises(statistics.geometric_mean, lambda x: np.exp(np.mean(np.log(x))))
+_summarises(statistics.harmonic_mean, lambda x, weights=None: 1 / np.average(1 / x, weights=weights))
 _summarises(statistics.median, np.median)
 _summarises(statistics.variance, lambda x, xbar=None: np.var(x, ddof=1, mean=xbar))
 _summarises(statistics.stdev, lambda x, xbar=None: np.std(x, ddof=1, mean=xbar))
@@ -160,4 +130,4 @@ if hasattr(math, "sumprod"):
 
 @covers(math.prod, always=True)
 def _prod(items: Any, /, *, start: Any = 1) -> Any:
-    return functools.reduce(operator.mul, map(resolve, resolve(items)), resolve(start))
+    return functools.reduce(adapt(operator.mul), walked(items), start)

@@ -47,7 +47,7 @@ def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options:
 
 @covers(np.argsort)
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, **options: Any) -> Any:
-    x, axis = _lanes(np.atleast_1d(a), axis)
+    x, axis = _lanes(np.atleast_1d(as_array(a)), axis)
     found, scope = _order(x, axis, options.get("descending")), current_scope()
     if kind in ("stable", "mergesort") or any(options.values()) or scope is None or scope.abstract:
         return wrap(found)

@@ -10,6 +10,7 @@ from diface_tape.graph import Node, Shape, Term
 from diface_tape.primitives import elementwise as ew
 from diface_tape.primitives.indexing import Key, gather, key_shape, take
 from diface_tape.primitives.layout import broadcast, cast, reshape
+from diface_tape.record.memory import writing
 from diface_tape.record.scope import current_scope, guard, pin, value_of
 from diface_tape.record.values import Recorded, RecordedArray, RecordedScalar, is_recorded, term, wrap
 from diface_tape.record.views import as_array, sliced, with_shape
@@ -132,7 +133,7 @@ def _axes_of(items: list[Any], rank: int) -> dict[int, int]:
     def width(item: Any) -> int:
         if item is None or item is Ellipsis or isinstance(item, bool):
             return 0
-        return len(item.shape) if getattr(item, "dtype", None) == bool else 1
+        return len(item.shape) if hasattr(item, "dtype") and item.dtype.kind == "b" else 1
 
     axes, axis, spare = {}, 0, rank - sum(map(width, items))
     for i, item in enumerate(items):
@@ -190,9 +191,14 @@ def _fitted(value: Any, shape: Shape, dtype: Any) -> Term:
 
 
 def set_item(array: RecordedArray, key: Any, value: Any) -> None:
-    memory = array.memory
-    if memory.root is not memory and not memory.layout.flags.writeable:
+    if not array.memory.writeable:
         raise ValueError("assignment destination is read-only")
+    with writing:
+        _write(array, key, value)
+
+
+def _write(array: RecordedArray, key: Any, value: Any) -> None:
+    memory = array.memory
     if type(key) is int and len(memory.shape) == 1 and type(value) is RecordedScalar:
         memory.write((_position(key, 0, memory.shape[0]),), cast(value.term, memory.dtype))
         return
@@ -229,6 +235,9 @@ class Flat:
 
     def __iter__(self) -> Any:
         return (self.base[index] for index in np.ndindex(self.base.shape))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return self.base.flatten()
 
     def _key(self, key: Any) -> Any:
         positions = pin(flat_positions((self.base.size,), key))

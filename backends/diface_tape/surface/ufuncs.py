@@ -167,6 +167,8 @@ def apply(_: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> 
 
 
 def _at(ufunc: np.ufunc, array: Any, key: Any, *values: Any) -> None:
+    if type(resolve(array)) is np.ndarray and array.dtype.kind not in "fc":
+        return ufunc.at(array, plain(key), *plain(values, f"an array of dtype {array.dtype}"))
     target = adopt(array)
     positions = flat_positions(target.shape, key)
     if ufunc is np.add or ufunc is np.subtract:
