@@ -34,7 +34,7 @@ class Elementwise(Primitive):
     def __init__(self, ufunc: Any, *partials: Partial | None, name: str | None = None) -> None:
         super().__init__(name or ufunc.__name__)
         self.evaluate = ufunc
-        self._on_doubles = _ON_DOUBLES.get(ufunc)
+        self.operator = _ON_DOUBLES.get(ufunc)
         self.partials = partials
         self.differentiable = bool(partials) or type(self).jvp is not Elementwise.jvp
         self._loops: dict[tuple[Any, ...], tuple[Any, ...]] = {}
@@ -49,7 +49,7 @@ class Elementwise(Primitive):
 
     def __call__(self, *args: Term, **params: Any) -> Term:
         """Nearly all calls are on float64 of one shape, and skip the work of `_promoted`."""
-        if self._on_doubles is not None and (result := self._of_two_doubles(*args)) is not None:
+        if self.operator is not None and (result := self._of_two_doubles(*args)) is not None:
             return result
         for arg in args:
             if type(arg) is Node:
@@ -96,7 +96,7 @@ class Elementwise(Primitive):
         elif first is np.float64 or first is float:
             a = np.float64(a) if first is float else a
             if second is np.float64:
-                return self._on_doubles(a, b)  # type: ignore[misc]
+                return self.operator(a, b)  # type: ignore[misc]
             if second is Node and not b.shape and b.dtype is _DOUBLE:
                 return Node(self, (a, b), NO_PARAMS, (), _DOUBLE, b.active)
         return None
@@ -260,14 +260,6 @@ class _Power(_Product):
     def squares(self, x: Node, y: Term = None) -> bool:
         return type(y) is not Node and np.ndim(y) == 0 and bool(y == 2)
 
-    def jvp(self, tangents: Sequence[Term | None], result: Term, *args: Term) -> Term | None:
-        (dx, dy), (x, y) = tangents, args
-        total = None if dx is None else scale(dx, _power_partial(x, y))
-        if dy is not None:
-            part = scale(dy, result * log(nonzero(x)))
-            total = part if total is None else add(total, part)
-        return total
-
 
 def _power_partial(x: Term, y: Term) -> Term:
     if type(y) is not Node and y.shape == ():
@@ -335,10 +327,11 @@ scale, where = _Scale(np.multiply, name="scale"), _Where(np.where, name="where")
 make_complex, imag = _Complex(_assemble_complex, name="complex"), _Imag(np.imag, name="imag")
 maximum, minimum = _Extremum(np.maximum), _Extremum(np.minimum)
 fmax, fmin = _Extremum(np.fmax), _Extremum(np.fmin)
-absolute, sign, power = _Absolute(np.absolute), _Sign(np.sign), _Power(np.power)
+absolute, sign = _Absolute(np.absolute), _Sign(np.sign)
 
 multiply = _Product(np.multiply, lambda r, x, y: y, lambda r, x, y: x)
 divide = Elementwise(np.divide, lambda r, x, y: 1 / y, lambda r, x, y: -(r / y))
+power = _Power(np.power, lambda r, x, y: _power_partial(x, y), lambda r, x, y: r * log(nonzero(x)))
 square = _Product(np.square, lambda r, x: 2 * x)
 sqrt = Elementwise(np.sqrt, lambda r, x: 0.5 / r)
 cbrt = Elementwise(np.cbrt, lambda r, x: 1 / (3 * r * r))

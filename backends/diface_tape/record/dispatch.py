@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from diface_tape.primitives.elementwise import BY_UFUNC, UNKNOWN
 from diface_tape.record.calls import adapt
 from diface_tape.record.composite import SPECIAL, Composite
 from diface_tape.record.rules import Covered
-from diface_tape.record.values import RecordedArray, RecordedScalar, is_recorded, resolve
+from diface_tape.record.values import RecordedArray, RecordedScalar, is_recorded, resolve, wrap
 
 _ORDINARY = frozenset([RecordedArray, RecordedScalar, float, int, np.float64, str, type(None), type])
 _NUMPY_CALLABLES = (np.ufunc, type(np.sum))
@@ -20,15 +21,29 @@ _METHODS = (types.MethodType, types.BuiltinMethodType)
 def callee(function: Any) -> Any:
     """`adapt`, for a call whose arguments may be composite."""
     kind = type(function)
+    if (
+        kind is np.ufunc
+        and (op := BY_UFUNC.get(function))
+        and function.nin == 1
+        and UNKNOWN not in op.partials
+    ):
+        return functools.partial(_call_unary, function, op)
     if kind in _METHODS and (special := SPECIAL[type(function.__self__)]) and _is_libraries(function):
         return functools.partial(_call_method, special, function)
     adapted = adapt(function)
     has_rule = type(adapted.__func__ if type(adapted) is types.MethodType else adapted) is Covered
     if has_rule and getattr(function, "__module__", None) in ("builtins", "_operator", "math"):
         has_rule = function is isinstance or function is abs
-    if has_rule or kind in _NUMPY_CALLABLES:
+    if has_rule or kind in _NUMPY_CALLABLES or (kind in _METHODS and type(function.__self__) is np.ufunc):
         return functools.partial(_call, function, adapted)
     return adapted
+
+
+def _call_unary(ufunc: np.ufunc, op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """``np.sin(x)`` and its like, the commonest calls of all."""
+    if len(args) == 1 and not kwargs and type(x := args[0]) in (RecordedScalar, RecordedArray):
+        return wrap(op(x.read()))
+    return _call(ufunc, adapt(ufunc), *args, **kwargs)
 
 
 def _is_libraries(method: Any) -> bool:

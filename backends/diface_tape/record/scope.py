@@ -15,6 +15,7 @@ from diface_tape.primitives.layout import GUARD
 from diface_tape.primitives.reductions import all_true
 
 MAX_LENGTH = 10_000_000
+_ARITHMETIC = {op: op.operator for op in (ew.add, ew.subtract, ew.multiply, ew.divide)}
 
 _current: ContextVar["Scope | None"] = ContextVar("diface_scope", default=None)
 current_scope = _current.get
@@ -70,7 +71,12 @@ class Scope:
             )
         if node.value is None and not self.abstract:
             try:
-                force(node)
+                if calculate := _ARITHMETIC.get(node.op):
+                    a, b = node.args
+                    a, b = a.value if type(a) is Node else a, b.value if type(b) is Node else b
+                    node.value = None if a is None or b is None else calculate(a, b)
+                if node.value is None:
+                    force(node)
             except Exception:
                 self.pin_inputs()
                 raise

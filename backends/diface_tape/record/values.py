@@ -154,6 +154,10 @@ def _array_term(array: np.ndarray) -> Term:
 
 
 def _numeric(array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind == "V" and array.dtype.names is None:
+        raise UnsupportedTypeError(
+            f"The tape cannot compute in {array.dtype}. Use float32, or backend='jax'."
+        )
     if array.dtype.kind not in "fciub":
         raise TypeError(f"A recorded value cannot be combined with an array of dtype {array.dtype}.")
     return array
