@@ -63,12 +63,11 @@ class Call:
         operator = self.request.operator
         for i in self.positions:
             structure = self.structures[i]
-            if len(self.positions) > 1 or not self.n_active:
-                if not active_leaves(structure):
-                    raise UnsupportedTypeError(
-                        f"There is nothing to differentiate in args[{i}], {describe(structure)}. Pass "
-                        "floating-point values, or choose another argument with argnums=."
-                    )
+            if not active_leaves(structure):
+                raise UnsupportedTypeError(
+                    f"There is nothing to differentiate in args[{i}], {describe(structure)}. Pass "
+                    "floating-point values, or choose another argument with argnums=."
+                )
             if operator.scalar_x and not (isinstance(structure, Leaf) and structure.spec.shape == ()):
                 instead = "hessian" if operator.stages else "jacobian or gradient"
                 raise ShapeError(

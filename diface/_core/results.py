@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from diface._core.call import Call, Output
-from diface._values.jax_sparse import has_traced_indices, with_indices
+from diface._values.jax_sparse import carries_indices, with_indices
 from diface._values.leaves import Spec, convert, spec_of
+from diface._values.seeds import match_seed
 from diface._values.structure import Leaf, Structure, build_derivative, rebuild, walk
 from diface.protocol import Array, Arrays
 
@@ -23,7 +24,7 @@ class Results:
         self._request, self._x, self._output, self._fresh = call.request, call.x, output, fresh
         self._n_x = call.n_active
         self._like = _prevailing(call)
-        self._traced_indices = bool(output.n_passive) and any(map(has_traced_indices, _nodes(output.y)))
+        self._traced_indices = bool(output.n_passive) and any(map(carries_indices, _nodes(output.y)))
 
     def n_leaves(self, layout: str) -> int:
         return self._output.n_active ** layout.count("y") * self._n_x ** layout.count("x")
@@ -38,14 +39,16 @@ class Results:
         carried = range(output.n_passive if self._request.has_aux or self._traced_indices else 0)
         return [*carried, *range(total - sizes[-1], total)]
 
-    def assemble(self, arrays: Sequence[Array], with_value: bool) -> Any:
+    def assemble(self, arrays: Sequence[Array], with_value: bool, seed: Any = None) -> Any:
         """What the operator returns, from the results that `wanted` names."""
         output, layouts, remaining = self._output, self._request.operator.results, iter(arrays)
         if not with_value and output.aux is None and not self._traced_indices:
             return self.derivative(layouts[-1], remaining)
         leaves = self._passive_leaves() if output.n_passive else []
         carried = [self._carried(leaf, next(remaining)) for leaf in leaves]
-        reader, passive = self._for_indices(carried) if self._traced_indices else self, iter(carried)
+        reader, passive = self.for_indices(carried), iter(carried)
+        if reader is not self and self._request.operator.seed == "cotangent":
+            match_seed(reader.y, seed, "cotangent")  # Only now can its pattern be checked.
         if with_value:
             ys = [convert(next(remaining), self._like, self._fresh) for _ in range(output.n_active)]
             value = rebuild(output.y, iter(ys), passive)
@@ -58,10 +61,16 @@ class Results:
         in_y = sum(not leaf.active for leaf in _leaves(output.y))
         return derivative, rebuild(output.aux, iter(()), iter(carried[in_y:]))
 
-    def _for_indices(self, carried: Arrays) -> "Results":
-        """A reader for which y's sparse arrays have the indices that f gave them in this call."""
+    @property
+    def y(self) -> Structure:
+        return self._output.y
+
+    def for_indices(self, arrays: Arrays) -> "Results":
+        """A reader for which y's JAX sparse arrays have the indices that f gave them among these results."""
+        if not self._traced_indices:
+            return self
         reader = copy.copy(self)
-        reader._output = self._output._replace(y=with_indices(self._output.y, iter(carried)))
+        reader._output = self._output._replace(y=with_indices(self.y, iter(arrays)))
         return reader
 
     def assembler(self, with_value: bool) -> Callable[[Sequence[Array]], Any]:

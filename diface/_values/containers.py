@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import inspect
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -77,17 +78,24 @@ class _Sequences(Container):
 
 class _Dicts(Container):
     def split(self, obj: Any) -> tuple[Sequence[Any], Any]:
-        return list(obj.values()), (type(obj), tuple(obj), getattr(obj, "default_factory", None))
+        if type(obj) is dict:
+            return list(obj.values()), (dict, tuple(obj), None, False)
+        factory = obj.default_factory if isinstance(obj, collections.defaultdict) else None
+        return list(obj.values()), (type(obj), tuple(obj), factory, _keys_are_attributes(obj))
 
     def join(self, meta: Any, children: list[Any]) -> Any:
-        kind, keys, factory = meta
+        kind, keys, factory, as_attributes = meta
         if kind is dict:
             return dict(zip(keys, children))
         mapping = kind.__new__(kind)
         if isinstance(mapping, collections.defaultdict):
             mapping.default_factory = factory
+        if as_attributes:
+            object.__setattr__(mapping, "__dict__", mapping)
+        # A subclass's own __setitem__ may convert, validate or refuse.
+        base: Any = collections.OrderedDict if isinstance(mapping, collections.OrderedDict) else dict
         for key, child in zip(keys, children):
-            mapping[key] = child
+            base.__setitem__(mapping, key, child)
         return mapping
 
     def children_like(self, meta: Any, obj: Any) -> Sequence[Any] | None:
@@ -98,15 +106,16 @@ class _Dicts(Container):
         return f"[{meta[1][position]!r}]"
 
 
+def _keys_are_attributes(mapping: dict[Any, Any]) -> bool:
+    return getattr(mapping, "__dict__", None) is mapping
+
+
 class _Dataclasses(Container):
     def split(self, obj: Any) -> tuple[Sequence[Any], Any]:
         state = attributes(obj)
-        fixed = {}
-        if _is_pytree(type(obj)):
-            variable = {id(child) for child in _PYTREES.split(obj)[0]}
-            fixed = {name: value for name, value in state.items() if id(value) not in variable}
-        names = tuple(name for name in state if name not in fixed)
-        return [state[name] for name in names], (type(obj), names, tuple(fixed.items()))
+        names = _pytree_fields(obj, state) if _is_pytree(type(obj)) else tuple(state)
+        fixed = tuple(item for item in state.items() if item[0] not in names)
+        return [state[name] for name in names], (type(obj), names, fixed)
 
     def join(self, meta: Any, children: list[Any]) -> Any:
         kind, names, fixed = meta
@@ -122,10 +131,27 @@ class _Dataclasses(Container):
         return f".{meta[1][position]}"
 
 
+def _pytree_fields(obj: Any, state: dict[str, Any]) -> tuple[str, ...]:
+    """The attributes of a registered dataclass that JAX takes for its children."""
+    children = _PYTREES.split(obj)[0]
+    variable = set(map(id, children))
+    names = tuple(name for name, value in state.items() if id(value) in variable)
+    if len(names) > len(children):  # A static field holds the very object that a child does.
+        keyed = _one_level(sys.modules["jax"].tree_util.tree_flatten_with_path, obj)[0]
+        keys = [getattr(path[0], "name", None) for path, _ in keyed]
+        if set(keys) <= set(names):
+            return tuple(name for name in names if name in keys)
+    return names
+
+
+def _one_level(flatten: Any, obj: Any) -> Any:
+    visits = iter([False])
+    return flatten(obj, is_leaf=lambda _: next(visits, True))
+
+
 class _Pytrees(Container):
     def split(self, obj: Any) -> tuple[Sequence[Any], Any]:
-        visits = iter([False])
-        return sys.modules["jax"].tree_util.tree_flatten(obj, is_leaf=lambda _: next(visits, True))
+        return _one_level(sys.modules["jax"].tree_util.tree_flatten, obj)
 
     def join(self, meta: Any, children: list[Any]) -> Any:
         return meta.unflatten(children)
@@ -193,6 +219,7 @@ BY_TYPE: dict[type, Container] = {
     tuple: SEQUENCES,
     list: SEQUENCES,
     dict: _DICTS,
+    collections.OrderedDict: _DICTS,  # Whatever its attributes, as torch's state_dict has one.
     types.SimpleNamespace: _DATACLASSES,
 }
 _registered: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {}
@@ -247,6 +274,11 @@ def _is_pytree(kind: type) -> bool:
     return jax is not None and jax.tree_util.is_tree_node(kind)
 
 
+def _is_compiled_tuple(kind: type) -> bool:
+    """Such as ``time.struct_time`` or ``torch.Size``, which only its own constructor can build."""
+    return issubclass(kind, tuple) and kind.__new__ is not tuple.__new__ and inspect.isbuiltin(kind.__new__)
+
+
 def container_of(obj: Any) -> Container | None:
     """Return the kind of container that ``obj`` is, or None."""
     kind = type(obj)
@@ -259,9 +291,8 @@ def container_of(obj: Any) -> Container | None:
             return _DATACLASSES
         own = {id(value) for value in attributes(obj).values()}
         return _DATACLASSES if all(id(child) in own for child in _PYTREES.split(obj)[0]) else _PYTREES
-    stateless = not getattr(obj, "__dict__", None)
-    if isinstance(obj, tuple | list) and stateless:
+    if isinstance(obj, tuple | list) and not attributes(obj) and not _is_compiled_tuple(kind):
         return SEQUENCES
-    if isinstance(obj, dict) and stateless:
+    if isinstance(obj, dict) and (_keys_are_attributes(obj) or not attributes(obj)):
         return _DICTS
     return _PYTREES if _is_pytree(kind) else None

@@ -10,12 +10,13 @@ import numpy as np
 from diface._errors import UnsupportedTypeError
 from diface._values import sparse
 from diface._values.containers import BY_TYPE, SEQUENCES, Container, container_of
+from diface._values.jax_keys import JAX_KEYS, is_jax_key
 from diface._values.jax_sparse import JAX_SPARSE, JAX_SPARSE_RESULTS, is_jax_sparse
-from diface._values.leaves import JAX_ARRAY_TYPES, Spec, as_float64, class_of, is_live, spec_of
+from diface._values.leaves import JAX_ARRAY_TYPES, Spec, as_float64, class_of, spec_of
 from diface._values.records import RECORDS, is_structured
 from diface._values.structure import Branch, Leaf, Same, Static, Structure
-from diface._values.tables import TABLES, is_table
-from diface._values.unknown import holds, is_float, is_float_array, unsupported
+from diface._values.tables import TABLES, VARYING_TABLES, is_table
+from diface._values.unknown import holds, holds_live, is_float, is_float_array, unsupported
 from diface.protocol import Arrays, Traced, is_inexact, library_of
 
 
@@ -89,13 +90,16 @@ class Flattener:
                 return self._leaf(_native(value) if isinstance(value, np.ndarray) else value)
             if container := container or self._container_of(value):
                 return self._branch(value, container, only_arrays or container.only_arrays_count)
-            counts = is_live if not self._varies else is_float_array if only_arrays else is_float
-            if self._role is not DATA and holds(value, counts):
+            if self._varies and holds(value, is_float_array if only_arrays else is_float):
                 raise UnsupportedTypeError(unsupported(value, self._path()))
+        if (self._role is OUTPUT or self._role is AUX) and holds_live(value):
+            raise UnsupportedTypeError(unsupported(value, self._path()))
         self.objects.append(value)
         return Static(Same(value))
 
     def _container_of(self, value: Any) -> Container | None:
+        if is_jax_key(value):
+            return JAX_KEYS
         if is_jax_sparse(value) and self._varies:
             return JAX_SPARSE if self._role is VARIABLE else JAX_SPARSE_RESULTS
         if sparse.is_scipy_sparse(value) and type(value).__module__.startswith("scipy."):
@@ -103,9 +107,9 @@ class Flattener:
                 self.has_sparse = True
                 return sparse.SCIPY_RESULTS
             return None if self._role is DATA and sparse.is_by_entry(value) else sparse.SCIPY
-        return container_of(value) or (
-            RECORDS if is_structured(value) else TABLES if is_table(value) else None
-        )
+        if is_table(value):
+            return VARYING_TABLES if self._varies else TABLES
+        return container_of(value) or (RECORDS if is_structured(value) else None)
 
     def _leaf(self, array: Any) -> Leaf:
         spec = spec_of(array)
@@ -145,7 +149,7 @@ def flatten(value: Any, role: Role, name: str) -> tuple[Arrays, Arrays, Structur
 def _is_numeric_array(value: Any) -> bool:
     library = library_of(value)
     if library != "numpy":
-        return library is not None and class_of(value) is type(value)
+        return library is not None and class_of(value) is type(value) and not is_jax_key(value)
     plain = isinstance(value, np.generic) or type(value) in (np.ndarray, np.memmap)
     dtype = value.dtype
     return plain and (dtype.kind in "fciub" or (dtype.names is None and is_inexact(value)))

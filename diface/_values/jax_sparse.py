@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from diface._values.blocks import each_block
 from diface._values.containers import Container
 from diface._values.leaves import is_live
-from diface._values.sparse import Shape, each_block
+from diface._values.sparse import Shape
 from diface._values.structure import Branch, Leaf, Same, Structure
 from diface.protocol import Array, is_tracer, library_of
 
@@ -20,7 +21,7 @@ def is_jax_sparse(value: Any) -> bool:
 
 
 class JaxPattern:
-    """A BCOO or BCSR array less its numbers. Without ``indices``, those are passive children."""
+    """A BCOO or BCSR array less its numbers. It has no ``indices`` where f computes them under a trace."""
 
     def __init__(
         self, kind: type, shape: Shape, data_shape: Shape, treedef: Any, indices: Sequence[Any]
@@ -50,15 +51,17 @@ class _Jax(Container):
 
     def split(self, obj: Any) -> tuple[Sequence[Any], JaxPattern]:
         (data, *indices), treedef = sys.modules["jax"].tree_util.tree_flatten(obj)
-        fixed = self.fixed or not any(map(is_live, indices))
-        pattern = JaxPattern(type(obj), obj.shape, data.shape, treedef, indices if fixed else ())
-        return [data] if fixed else [data, *indices], pattern
+        known = self.fixed or not any(map(is_live, indices))
+        pattern = JaxPattern(type(obj), obj.shape, data.shape, treedef, indices if known else ())
+        return [data] if self.fixed else [data, *indices], pattern
 
     def join(self, meta: JaxPattern, children: list[Any]) -> Any:
-        return meta.treedef.unflatten([*map(_in_jax, children), *meta.indices])
+        data, *indices = map(_in_jax, children)
+        return meta.treedef.unflatten([data, *(indices or meta.indices)])
 
     def join_derivative(self, meta: JaxPattern, children: list[Any], lead: Shape) -> Any:
         def build(block: Array) -> Any:
+            block = block.todense() if is_jax_sparse(block) else block
             if not lead and block.shape == meta.data_shape:
                 return self.join(meta, [block])
             shape = (*lead, *meta.shape, *block.shape[len(lead) + len(meta.data_shape) :])
@@ -67,17 +70,16 @@ class _Jax(Container):
                 indices = [jax.numpy.broadcast_to(array, (*lead, *array.shape)) for array in meta.indices]
                 return meta.kind((block, *indices), shape=shape)
 
-        block = children[0].todense() if is_jax_sparse(children[0]) else children[0]
-        return None if block is None else each_block(block, build)
+        return each_block(children[0], build)
 
     def children_like(self, meta: JaxPattern, obj: Any) -> Sequence[Any] | None:
         if type(obj) is not meta.kind or obj.shape != meta.shape:
             return None
         data, *indices = sys.modules["jax"].tree_util.tree_leaves(obj)
-        if not meta.indices:
-            return [data, *indices]
-        comparable = not any(map(is_live, (*indices, *meta.indices)))
-        return None if comparable and not meta.has(indices) else [data]
+        comparable = meta.indices and not any(map(is_live, (*indices, *meta.indices)))
+        if comparable and not meta.has(indices):
+            return None
+        return [data] if self.fixed else [data, *indices]
 
     def label(self, meta: JaxPattern, position: int) -> str:
         return (".data", ".indices", ".indptr")[position]
@@ -87,7 +89,7 @@ class _Jax(Container):
 
 
 JAX_SPARSE, JAX_SPARSE_RESULTS = _Jax(fixed=True), _Jax(fixed=False)
-"""Indices that f computes under a trace are known only with its results."""
+"""A result's indices are passive children, since f may compute them."""
 
 
 def _in_jax(array: Array) -> Array:
@@ -97,18 +99,18 @@ def _in_jax(array: Array) -> Array:
         return sys.modules["jax"].numpy.asarray(array)
 
 
-def has_traced_indices(node: Structure) -> bool:
-    return isinstance(node, Branch) and node.container is JAX_SPARSE_RESULTS and len(node.children) > 1
+def carries_indices(node: Structure) -> bool:
+    return isinstance(node, Branch) and node.container is JAX_SPARSE_RESULTS
 
 
 def with_indices(y: Structure, passive: Iterator[Array]) -> Structure:
-    """The structure with its traced indices fixed, given its passive leaves."""
+    """The structure with the indices of its sparse arrays fixed, given its passive leaves."""
     if isinstance(y, Leaf) and not y.active:
         next(passive)
     if not isinstance(y, Branch):
         return y
-    if not has_traced_indices(y):
+    if not carries_indices(y):
         return y._replace(children=tuple(with_indices(child, passive) for child in y.children))
     data = with_indices(y.children[0], passive)
     indices = [_in_jax(next(passive)) for _ in y.children[1:]]
-    return Branch(y.container, Same(y.meta.value.with_indices(indices)), (data,))
+    return Branch(JAX_SPARSE, Same(y.meta.value.with_indices(indices)), (data,))

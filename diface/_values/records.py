@@ -139,7 +139,9 @@ def _with_formats(dtype: np.dtype, formats: dict[str, tuple[Any, tuple[int, ...]
 def _assemble(meta: Layout, fields: dict[str, Any], dtype: np.dtype) -> Any:
     names = dtype.names or ()
     if any(map(is_live, fields.values())):
-        array = recording(np.rec.fromarrays)([fields[name] for name in names], dtype=dtype, shape=meta.shape)
+        # NumPy takes this shape to include the first field's own axes.
+        shape = meta.shape + dtype[0].shape
+        array = recording(np.rec.fromarrays)([fields[name] for name in names], dtype=dtype, shape=shape)
     else:
         array = np.zeros(meta.shape, dtype)
         for name in names:

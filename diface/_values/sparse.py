@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from diface._errors import UnsupportedTypeError
+from diface._values.blocks import each_block
 from diface._values.containers import Container
 from diface._values.leaves import is_live, on_host, recording
-from diface.protocol import Array, library_of
+from diface.protocol import Array, is_inexact, is_tracer, library_of
 
 Shape = tuple[int, ...]
 
@@ -29,12 +30,8 @@ class Pattern:
     """A SciPy sparse array less its numbers. It keeps its own indices, and compares by them."""
 
     def __init__(self, kind: type, matrix: Any) -> None:
-        self.kind, self.stored_as, self.shape, self.data_shape = (
-            kind,
-            type(matrix),
-            matrix.shape,
-            matrix.data.shape,
-        )
+        self.kind, self.stored_as = kind, type(matrix)
+        self.shape, self.data_shape = matrix.shape, matrix.data.shape
         if matrix.format == "coo":
             indices = matrix.coords
         else:
@@ -71,15 +68,15 @@ class Pattern:
 
 
 class _SciPy(Container):
-    def __init__(self, sort: bool) -> None:
-        self.sort = sort
+    def __init__(self, canonical: bool) -> None:
+        self.canonical = canonical
 
     def split(self, obj: Any) -> tuple[Sequence[Any], Pattern]:
         sparse, matrix = sys.modules["scipy.sparse"], obj
         if is_by_entry(obj):
             matrix = recording(sparse.csr_matrix if sparse.isspmatrix(obj) else sparse.csr_array)(obj)
-        if self.sort:
-            matrix = _sorted(matrix)
+        if self.canonical:
+            matrix = _canonical(matrix)
         return [matrix.data], Pattern(type(obj), matrix)
 
     def join(self, meta: Pattern, children: list[Any]) -> Any:
@@ -94,7 +91,7 @@ class _SciPy(Container):
         block = children[0]
         if block is None:
             return None
-        if library_of(block) and not lead and block.shape == meta.data_shape:
+        if library_of(block) and not lead and block.shape == meta.data_shape and is_inexact(block):
             return self.join(meta, children)
         return each_block(block, lambda block: _spread(meta, on_host(block), len(lead)))
 
@@ -105,9 +102,9 @@ class _SciPy(Container):
             (data,), own = SCIPY.split(obj)
             if own == meta:
                 return [data]
-            return [_moved(on_host(data), own.places(), meta.places(), add=self.sort)]
-        places = meta.places()
-        return [obj.reshape(-1)[places] * (places >= 0)]
+            return [_moved(on_host(data), own.places(), _without_repeats(meta.places()))]
+        places = _without_repeats(meta.places())
+        return [_where(places >= 0, on_host(obj).reshape(-1)[places], 0)]
 
     def exceeds(self, meta: Pattern, obj: Any) -> bool:
         if not is_scipy_sparse(obj):
@@ -126,54 +123,51 @@ class _SciPy(Container):
         return f"a {meta.kind.__name__} of shape {meta.shape} with a pattern of {math.prod(meta.data_shape)} entries"
 
 
-SCIPY, SCIPY_RESULTS = _SciPy(sort=False), _SciPy(sort=True)
-"""The order in which f's result stores its entries is an accident, and may differ between backends."""
+SCIPY, SCIPY_RESULTS = _SciPy(canonical=False), _SciPy(canonical=True)
+"""How f's result orders and repeats its entries is an accident, and may differ between backends."""
 
 
-def _sorted(matrix: Any) -> Any:
-    if matrix.format not in ("csr", "csc", "coo") or (matrix.format != "coo" and matrix.has_sorted_indices):
+def _canonical(matrix: Any) -> Any:
+    """The same matrix with each entry once, in order."""
+    if matrix.format == "dia":
         return matrix
     pattern = Pattern(type(matrix), matrix)
-    if matrix.format == "coo":
-        order, result = np.argsort(pattern.places(), kind="stable"), pattern.around(matrix.data)
-        result.coords = tuple(axis[order] for axis in result.coords)
-    else:
-        result = pattern.around(np.arange(matrix.nnz)).sorted_indices()
-        order = result.data
-    result.data = matrix.data[order]
+    result = pattern.around(np.ones(pattern.data_shape, bool))
+    if result.has_canonical_format:
+        return matrix
+    result.sum_duplicates()
+    data = recording(np.asarray)(matrix.data) if library_of(matrix.data) == "numpy" else matrix.data
+    result.data = _moved(data, pattern.places(), Pattern(type(result), result).places())
     return result
 
 
-def _moved(data: Array, source: np.ndarray, target: np.ndarray, add: bool) -> Array:
-    """Numbers that stand at the places ``source``, read at the places ``target``.
+def _without_repeats(places: np.ndarray) -> np.ndarray:
+    """-1 for each place that has come before, since the numbers at one place add up."""
+    firsts = np.unique(places, return_index=True)[1]
+    result = np.full(places.shape, -1)
+    result.flat[firsts] = places.flat[firsts]
+    return result
 
-    Where the target repeats a place, a cotangent counts for each (``add``), and a tangent for the first.
-    """
+
+def _where(condition: np.ndarray, a: Array, b: Array) -> Array:
+    return (sys.modules["jax"].numpy if is_tracer(a) else np).where(condition, a, b)
+
+
+def _moved(data: Array, source: np.ndarray, target: np.ndarray) -> Array:
+    """For each of the places ``target``, the sum of the numbers that ``source`` puts there."""
     order = np.argsort(source, axis=None)
     known = source.reshape(-1)[order]
-    start, stop = np.searchsorted(known, target, "left"), np.searchsorted(known, target, "right")
-    wanted = target >= 0
-    if not add:
-        first = np.zeros(target.size, bool)
-        first[np.unique(target, return_index=True)[1]] = True
-        wanted &= first.reshape(target.shape)
+    start = np.searchsorted(known, target, "left")
+    counts = (np.searchsorted(known, target, "right") - start) * (target >= 0)
     total = np.zeros(target.shape, data.dtype)
-    for repeat in range((stop - start)[wanted].max(initial=0)):
-        found = wanted & (start + repeat < stop)
-        total = total + data.reshape(-1)[order[np.where(found, start + repeat, 0)]] * found
+    for repeat in range(counts.max(initial=0)):
+        found = repeat < counts
+        total = _where(found, total + data.reshape(-1)[order[(start + repeat) * found]], total)
     return total
 
 
-def each_block(value: Any, function: Any) -> Any:
-    """A sparse array cannot hold x's container, so that container holds sparse arrays instead."""
-    from diface._values.flatten import Role, flatten
-    from diface._values.structure import build_derivative
-
-    if library_of(value) or is_scipy_sparse(value):
-        return function(value)
-    blocks, _, structure = flatten(value, Role.OUTPUT, "the Jacobian")
-    remaining = iter(blocks)
-    return build_derivative(structure, lambda _: function(next(remaining)))
+def _float_fields(dtype: Any) -> list[str]:
+    return [name for name in dtype.names if dtype[name].base.kind in "fcV"]
 
 
 def _spread(pattern: Pattern, block: Any, first: int) -> Any:
@@ -183,6 +177,8 @@ def _spread(pattern: Pattern, block: Any, first: int) -> Any:
             "A Jacobian with sparse axes cannot be built inside another derivative or a JAX transformation. "
             "Use the matrix's .data in place of the matrix, or use pushforward or pullback."
         )
+    if block.dtype.names:
+        return {name: _spread(pattern, block[name], first) for name in _float_fields(block.dtype)}
     if is_scipy_sparse(block):
         coords, values = block.tocoo().coords, block.tocoo().data
     else:

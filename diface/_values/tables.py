@@ -46,7 +46,17 @@ def _columns(table: Any) -> list[Any]:
     return [table] if table.ndim == 1 else [column for _, column in table.items()]
 
 
+def _hidden_floats(column: Any) -> np.ndarray | None:
+    """The numbers in a column of objects or of a nullable dtype, whose derivative must not be taken for zero."""
+    if sys.modules["pandas"].api.types.infer_dtype(column) not in ("floating", "mixed-integer-float"):
+        return None
+    return column.to_numpy(getattr(column.dtype, "numpy_dtype", float), copy=True, na_value=np.nan)
+
+
 class _Tables(Container):
+    def __init__(self, varies: bool) -> None:
+        self.varies = varies
+
     def split(self, obj: Any) -> tuple[Sequence[Any], Labels]:
         pandas, numeric, others = sys.modules["pandas"], {}, {}
         # A recording backend may have a stand-in for the table, which it hands over this way.
@@ -55,6 +65,8 @@ class _Tables(Container):
             if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fciub":
                 # pandas shows writable memory as read-only, and a read-only array would be trusted.
                 numeric[i] = column.to_numpy(copy=True)
+            elif self.varies and (floats := _hidden_floats(column)) is not None:
+                numeric[i] = floats
             else:
                 others[i] = column.reset_index(drop=True).copy()
         return list(numeric.values()), Labels(obj, others, list(numeric))
@@ -73,7 +85,8 @@ class _Tables(Container):
         arrays = all(library_of(block) for block in blocks.values())
         if arrays and not lead and all(block.ndim == 1 for block in blocks.values()):
             refuse_other_libraries([on_host(block) for block in blocks.values()], "A pandas object")
-            return _table(meta, {i: on_host(blocks.get(i, np.zeros(len(meta.index)))) for i in range(count)})
+            fixed = np.zeros(len(meta.index), int)  # Integers, so that it ravels as its value does.
+            return _table(meta, {i: on_host(blocks.get(i, fixed)) for i in range(count)})
         if meta.columns is None:
             return blocks[0]
         if not arrays:
@@ -104,7 +117,7 @@ class _Tables(Container):
         return f"a {what} with the index {list(meta.index[:4])!s:.80}... of length {len(meta.index)}"
 
 
-TABLES = _Tables()
+TABLES, VARYING_TABLES = _Tables(varies=False), _Tables(varies=True)
 
 
 def _table(meta: Labels, columns: dict[int, Any]) -> Any:

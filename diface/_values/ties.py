@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from diface._errors import ShapeError, UnsupportedTypeError
+from diface._values.blocks import each_block
 from diface._values.containers import BY_TYPE, Container
 from diface._values.flatten import Flattener, Role
 from diface._values.leaves import Spec
@@ -47,11 +48,18 @@ class Transposed:
 
 
 def transpose(array: Any, axes: Axes, lead: int = 0) -> Any:
-    """Permute the axes from ``lead`` on. What is no array, as in a tree of Optax's labels, stays as it is."""
-    if axes is None or library_of(array) is None or len(array.shape) < lead + len(axes):
-        return array
-    order = (*range(lead), *(lead + axis for axis in axes), *range(lead + len(axes), len(array.shape)))
-    return array.permute(order) if library_of(array) == "torch" else array.transpose(order)
+    """Permute the axes from ``lead`` on, also in the container that a Hessian has in place of an array.
+
+    Anything else, as in a tree of Optax's labels, stays as it is.
+    """
+
+    def permuted(block: Any) -> Any:
+        if axes is None or len(block.shape) < lead + len(axes):
+            return block
+        order = (*range(lead), *(lead + axis for axis in axes), *range(lead + len(axes), len(block.shape)))
+        return block.permute(order) if library_of(block) == "torch" else block.transpose(order)
+
+    return array if axes is None else each_block(array, permuted)
 
 
 class _Marks(Container):
@@ -66,7 +74,7 @@ class _Marks(Container):
 
     def join_derivative(self, meta: Any, children: list[Any], lead: tuple[int, ...]) -> Any:
         if library_of(children[0]) is None:
-            return children[0]
+            return transpose(children[0], meta, len(lead))
         own = range(len(lead), len(lead) + len(meta))
         axes = [own[meta[own.index(i)]] if i in own else i for i in range(len(children[0].shape))]
         return Transposed(children[0], axes)

@@ -2,9 +2,11 @@
 
 import enum
 import functools
+import gc
 import inspect
 import numbers
-from collections.abc import Callable, Iterable
+import types
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -43,6 +45,28 @@ def holds(obj: Any, counts: Callable[[Any], bool]) -> bool:
     return False
 
 
+def holds_live(obj: Any) -> bool:
+    """Whether a backend's stand-in can be reached from an object, be it through a closure or a generator."""
+    pending, seen = [obj], {}
+    while pending:
+        value = pending.pop()
+        if isinstance(value, type | types.ModuleType) or id(value) in seen:
+            continue
+        if is_live(value):
+            return True
+        seen[id(value)] = value
+        pending += _referents(value)
+    return False
+
+
+def _referents(value: Any) -> Iterable[Any]:
+    if isinstance(value, types.FunctionType):  # Not its globals, from which everything can be reached.
+        return value.__closure__, value.__defaults__, value.__kwdefaults__
+    if callable(value) and hasattr(value, "__wrapped__"):  # Nor a wrapper's cache.
+        return [value.__wrapped__]
+    return _contents(value) if library_of(value) else gc.get_referents(value)
+
+
 def _contents(value: Any) -> Iterable[Any]:
     if library_of(value):
         return value.flat if value.dtype == object else ()
@@ -62,10 +86,12 @@ def unsupported(value: Any, path: str) -> str:
     cause = f"{path} is a {kind.__module__}.{name}, which diface cannot differentiate."
     if kind is np.ndarray:
         return f"{cause}\nIts dtype is object: convert it with .astype(float)."
+    if inspect.isroutine(value) or isinstance(value, functools.partial | Iterator):
+        return f"{cause}\nIt holds values that depend on f's arguments. Return those values themselves."
     if issubclass(kind, np.ndarray):
         cause += "\nIts class has a meaning that a derivative would lose. Use np.asarray on it"
     else:
-        cause += "\nMake it a dataclass"
+        cause += "\nUse a dataclass, a tuple or a dict in its place"
     return (
         f"{cause}, or call diface.register_type({name}, flatten, unflatten) with "
         "flatten(obj) -> (leaves, static) and unflatten(static, leaves) -> obj."

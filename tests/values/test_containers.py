@@ -2,8 +2,10 @@
 
 import collections
 import dataclasses
+import functools
 import subprocess
 import sys
+import time
 import types
 from typing import Any, NamedTuple
 
@@ -121,6 +123,65 @@ def test_an_unknown_type_is_named_with_its_path():
     }
 
 
+HIDING_PLACES = [
+    lambda x: lambda: x,
+    lambda x: functools.partial(np.add, x),
+    lambda x: Unknown(x, 0, 0).__repr__,
+    lambda x: (item for item in x),
+    lambda x: {"x": x}.values(),
+    ValueError,
+]
+
+
+@pytest.mark.parametrize("backend", EXACT)
+@pytest.mark.parametrize("xp", [np, jnp])
+def test_no_stand_in_leaves_inside_aux(xp, backend):
+    x = xp.ones(2)
+    for hide in HIDING_PLACES:
+        with pytest.raises(di.UnsupportedTypeError, match=r"aux\['note'\]"):
+            di.gradient(lambda x, h=hide: (xp.sum(x), {"note": h(x)}), x, has_aux=True, backend=backend)
+    harmless = (jax.nn.relu, functools.partial(np.add, 1), Unknown(1.0, X, None), None)
+    assert di.gradient(lambda x: (xp.sum(x), harmless), x, has_aux=True, backend=backend)[1] == harmless
+
+
+class Bunch(dict):
+    def __init__(self, **entries):
+        super().__init__(**entries)
+        self.__dict__ = self
+
+
+class Frozen(dict):
+    def __setitem__(self, key, value):
+        raise TypeError("frozen")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Scaled:
+    x: float
+    scale: float = dataclasses.field(metadata={"static": True})
+
+
+def test_subclasses_and_static_fields():
+    assert di.gradient(lambda p: p.x**2, Bunch(x=3.0)).x == 6
+    gradient = di.gradient(lambda p, date: p["x"] * date.tm_year, Frozen(x=3.0), time.gmtime(0))
+    assert (type(gradient), gradient) == (Frozen, {"x": 1970})
+    same = 3.0
+    assert di.gradient(lambda p: p.x**2 * p.scale, Scaled(same, same)) == Scaled(18.0, 3.0)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_random_key_passes_through(backend):
+    def f(p):
+        return np.sum(p["w"] ** 2), p["key"]
+
+    key = jax.random.key(1)
+    gradient, again = di.gradient(f, {"w": X, "key": key}, has_aux=True, backend=backend)
+    assert gradient["key"] is None
+    assert_close(gradient["w"], 2 * X, tolerance(backend))
+    assert again == key
+
+
 def test_a_cycle_is_refused():
     loop = [X]
     loop.append({"again": loop})
@@ -141,20 +202,28 @@ class Metres(np.ndarray):
 @pytest.mark.parametrize("make", [lambda a: np.ma.masked_less(a, 1.5), np.matrix, lambda a: a.view(Metres)])
 def test_an_array_subclass_is_refused_by_name(make, backend):
     special = make(X.copy())
+
+    def overwrite(x):
+        copy = special.copy()
+        copy[...] = x
+        return np.sum(copy)
+
     attempts = [
         lambda: di.gradient(np.sum, special, backend=backend),
         lambda: di.gradient(lambda x, d: np.sum(x * d), X, special, backend=backend),
         lambda: di.gradient(lambda x: np.sum(special * x), X, backend=backend),
         lambda: di.gradient(lambda x: np.sum(np.multiply(special, x)), X, backend=backend),
         lambda: di.jacobian(lambda x: special, X, backend=backend),
-        lambda: di.gradient(lambda x: special.copy().__setitem__(..., x), X, backend=backend),
+        lambda: di.gradient(overwrite, X, backend=backend),
     ]
     for attempt in attempts:
         with pytest.raises(di.DifaceError, match=type(special).__name__):
             attempt()
     with pytest.raises(di.DifaceError):
         di.gradient(lambda x: np.sum(make(x)), X, backend=backend)
-    assert_close(di.gradient(lambda x, d: d.sum() * x[0], X, special, backend=backend), [special.sum(), 0, 0])
+    assert_close(
+        di.gradient(lambda x, d: float(d.sum()) * x[0], X, special, backend=backend), [special.sum(), 0, 0]
+    )
 
 
 def test_finite_differences_keep_a_mask():
@@ -186,6 +255,17 @@ def test_each_leaf_keeps_its_kind_and_dtype(backend):
         assert gradient["jax"].devices() == x["jax"].devices()
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("platform", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_each_leaf_keeps_its_device(platform, backend):
+    device = jax.devices(platform)[-1]
+    x = {"there": jax.device_put(np.float32(X), device), "here": X}
+    gradient = di.gradient(lambda x: jnp.sum(x["there"] * x["here"]), x, backend=backend)
+    assert (gradient["there"].devices(), gradient["there"].dtype) == ({device}, np.float32)
+    assert (type(gradient["here"]), gradient["here"].dtype) == (np.ndarray, np.float64)
+    assert_close(gradient["there"], X, 1e-2)
+
+
 @pytest.mark.parametrize("backend", [*BACKENDS, di.Tape(compile="numpy"), di.Tape(compile="native")], ids=str)
 def test_results_are_fresh_and_writable(backend):
     def f(x, data):
@@ -201,7 +281,7 @@ def test_results_are_fresh_and_writable(backend):
     assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
 
 
-@pytest.mark.parametrize("backend", EXACT)
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_equinox_as_with_filter_grad(backend):
     model = eqx.nn.MLP(2, 1, 3, 1, activation=jnp.tanh, key=jax.random.key(0))
     inputs = jnp.arange(8.0).reshape(4, 2) / 8
@@ -212,7 +292,7 @@ def test_equinox_as_with_filter_grad(backend):
     prepared = di.prepare_gradient(loss, model, inputs, backend=backend)
     gradient, optimiser = prepared(model, inputs), optax.sgd(0.1)
     want = eqx.filter_jit(eqx.filter_grad(loss))(model, inputs)
-    assert eqx.tree_equal(gradient, want, typematch=True, rtol=1e-4, atol=1e-7)
+    assert eqx.tree_equal(gradient, want, typematch=True, rtol=1e-4, atol=1e-7 if backend in EXACT else 1e-3)
     updates, _ = optimiser.update(gradient, optimiser.init(eqx.filter(model, eqx.is_array)))
     stepped = eqx.apply_updates(model, updates)
     assert prepared.with_value(stepped, inputs)[0] < prepared.with_value(model, inputs)[0]
@@ -227,7 +307,7 @@ def test_none_stands_for_a_zero_part_of_a_module():
 
 def test_importing_stays_light():
     code = (
-        "import sys, diface; diface.ravel({'a': 1.0}); diface.Transposed;"
+        "import sys, diface; diface.Transposed; assert diface.ravel({'a': 1.0, 'b': None})[1]([2])['b'] is None;"
         "assert not {'jax', 'scipy', 'pandas'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", f"import sys; sys.path[:0] = {sys.path!r}; {code}"], check=True)

@@ -1,5 +1,6 @@
 """Sparse matrices that f builds or multiplies, against differences of f itself."""
 
+import copy
 import tracemalloc
 
 import numpy as np
@@ -56,6 +57,36 @@ def shares_data(x):
     flipped = matrix.T
     data *= x[1]
     return flipped @ x
+
+
+def adds_to_lil(x):
+    matrix = alias = sp.lil_array((4, 4))
+    matrix += build(x)
+    matrix -= C
+    matrix /= x[0]
+    return alias.tocsr() @ x
+
+
+def scales_a_transpose(x):
+    matrix = build(x)
+    flipped, snapshot = matrix.T, copy.deepcopy(matrix)
+    matrix.sort_indices()
+    matrix *= x[0]
+    return flipped @ (snapshot @ x)
+
+
+def clears_rows(x):
+    matrix = (C + sp.diags_array(x)).tocsr()
+    for i in (0, 3):
+        matrix.data[matrix.indptr[i] : matrix.indptr[i + 1]] = 0
+        matrix[i, i] = 1
+    matrix.eliminate_zeros()
+    return sla.spsolve(matrix, x)
+
+
+def as_np_matrix(x):
+    dense = build(x, sp.csr_matrix).todense()
+    return np.linalg.solve(dense**2, x) * np.linalg.slogdet(dense)[1] + np.ravel(dense.dot(x) + dense.max(0))
 
 
 CASES = {
@@ -115,12 +146,18 @@ CASES = {
     "dok": lambda x: by_elements(x, sp.dok_array),
     "into data": into_data,
     "in place": in_place,
+    "adds to lil": adds_to_lil,
+    "scales a transpose": scales_a_transpose,
+    "clears rows": clears_rows,
+    "np.matrix": as_np_matrix,
+    "lists": lambda x: OLD * [x[0], x[1], 1, 2] + build(x).count_nonzero() * x,
     "shares data": shares_data,
     "operator": lambda x: sla.aslinearoperator(C) @ x**2,
 }
 THOROUGH = ("constant", "products", "spsolve", "complex", "constant factors")
 
 
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 @pytest.mark.parametrize("name", CASES)
 def test_rule(name):
     f, v = CASES[name], np.array([0.3, -1.0, 0.5, 0.8])
@@ -138,6 +175,33 @@ def test_an_entry_that_is_zero_keeps_its_derivative(backend):
         return (sp.diags_array(x) @ C - C) @ np.ones(4)
 
     assert_close(di.prepare_jacobian(f, np.ones(4), backend=backend)(X), np.diag(DENSE.sum(1)))
+
+
+def test_storage_that_differs_from_scipys_is_not_shown():
+    def f(x):
+        matrix = sp.diags_array(x).tocsr() - sp.eye_array(4)
+        matrix.data = np.exp(matrix.data)
+        return matrix @ x
+
+    prepared = di.prepare_jacobian(f, X, backend="tape")
+    assert_close(prepared(X), np.diag(np.exp(X - 1) * (1 + X)))
+    with pytest.raises(di.NoRuleError, match="SciPy would have dropped"):
+        prepared(np.ones(4))
+    explicit = di.gradient(lambda x: np.sum(sp.csr_array((x, ([0, 1], [0, 1]))).data), np.zeros(2))
+    assert_close(explicit, np.ones(2))
+
+
+@pytest.mark.parametrize("kind", [sp.lil_array, sp.dok_array])
+def test_a_matrix_that_f_fills_is_left_plain(kind):
+    matrix = kind((4, 4))
+
+    def f(x):
+        matrix[0, 1] = x[0] ** 2
+        return (matrix.tocsr() @ x)[0]
+
+    for x in (X, 2 * X):
+        assert_close(di.gradient(f, x), [2 * x[0] * x[1], x[0] ** 2, 0, 0])
+        assert matrix.toarray()[0, 1] == x[0] ** 2
 
 
 @pytest.mark.parametrize("backend", [di.Tape(mode="forward"), di.Tape(mode="reverse"), "jax"], ids=str)

@@ -81,6 +81,27 @@ def test_jacobians_and_hessians_stay_sparse():
     assert_close(by_entry["scale"].toarray(), DENSE)
 
 
+def test_sparse_blocks_inside_other_containers():
+    matrix = sp.csr_array(DENSE)
+    hessian = di.hessian(lambda m, s: s * loss(m), matrix, 1.0, argnums=(0, 1))
+    assert_close(hessian[0][0].toarray(), di.hessian(loss, matrix).toarray())
+    assert_close([hessian[0][1].toarray(), hessian[1][0].toarray()], [GRADIENT * PATTERN] * 2)
+    record = np.array((2.0, 1), [("scale", float), ("id", int)])
+    assert_close(di.jacobian(lambda r: r["scale"] * matrix, record)["scale"].toarray(), DENSE)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_repeated_entries_count_once(backend):
+    def f(v):
+        return sp.coo_array((v**2, ([1, 0, 1], [0, 0, 0])), shape=(2, 2))
+
+    tol, pushed = tolerance(backend), di.pushforward(f, V, tangent=np.ones(3), backend=backend)
+    assert_close(pushed.toarray(), [[4, 0], [8, 0]], tol)
+    assert_close(di.pullback(f, V, cotangent=f(V), backend=backend), 2 * V * [10, 4, 10], tol)
+    total = di.pushforward(lambda m: m.sum(), f(V), tangent=np.array([[0, 0], [1.0, 0]]), backend=backend)
+    assert_close(total, 1, tol)
+
+
 def test_integers_and_single_precision():
     assert di.gradient(loss, sp.csr_array(DENSE.astype(int))).dtype == np.float64
     assert di.gradient(loss, sp.csr_array(DENSE.astype(np.float32))).dtype == np.float32
@@ -123,6 +144,8 @@ def test_bcoo_as_data_result_and_seed(backend):
     assert_close(
         di.pullback(f, v, matrix, cotangent=pushed, backend=backend), [4 * np.sum(DENSE**2), 0, 0], 1e-6
     )
+    with pytest.raises(di.ShapeError, match="cotangent"):  # The same entries, in another order.
+        di.pullback(f, v, matrix, cotangent=matrix, backend=backend)
     jacobian = di.jacobian(lambda m: m @ v, matrix, backend=backend)
     assert_close(jacobian.todense(), np.einsum("ij,k->ijk", np.eye(3), V) * PATTERN, 1e-6)
 

@@ -1,5 +1,7 @@
 """pandas keeps its own meaning, whether a table is captured, data, a variable or a result."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -40,6 +42,20 @@ def aliased(x, df):
     total += x[0] * df.t**2
     total.iloc[0] = x[1]
     return alias.std()
+
+
+def copies_are_independent(x, df):
+    df = df.copy()
+    both = pd.DataFrame({"a": x[0] * df.t, "t": df.t, "k": x[1], "unit": "m"})
+    df.loc[10, "t"] = 7.0
+    return both[["a", "t", "k"]].prod(axis=1).sum()
+
+
+def keeps_dtypes(x, df):
+    df = df.assign(r=lambda d: math.exp(x[0]) * d.t, big=df.n > 3)
+    df["k"] = pd.Categorical(list("uvuvv"), ["v", "u"])
+    df.loc[10, "big"], df.loc[11, "n"], df.loc[12, "g"] = True, 0, "c"
+    return df.groupby("k").r.sum().values * df[df.big].r.sum() * x[df.n % 2].sum() * df.g.nunique()
 
 
 CASES = {
@@ -90,6 +106,12 @@ CASES = {
     ),
     "new columns": new_columns,
     "in place": aliased,
+    "copies": copies_are_independent,
+    "dtypes": keeps_dtypes,
+    "mapped": lambda x, df: df.y.map(lambda v: 1.0 if v < 1.1 else math.exp(x[0] * v)).mean(),
+    "looked up": lambda x, df: (df.g.map(pd.Series(x, ["b", "a"])) * df.t).std(),
+    "NumPy keeps labels": lambda x, df: np.flip(x[0] * df.t).std() + np.add.accumulate(x[1] * df.t).std(),
+    "data alone": lambda x, df: x * (df == "a").sum().sum() + (df.n // (df.n - 1)).clip(0, 3).sum() * x**2,
     "isinstance": lambda x, df: x[0] * isinstance(x[1] * df.t, pd.Series) + isinstance(df, np.ndarray) * x[1],
 }
 
@@ -143,6 +165,13 @@ def test_tables_as_variable_and_result(backend):
     pd.testing.assert_frame_equal(gradient, pd.DataFrame({"t": df.y, "y": df.t}), rtol=tol)
 
 
+def test_every_floating_column_has_a_derivative():
+    frame = pd.DataFrame({"a": pd.array([1.0, 2.0]), "b": np.array([3.0, 4.0], object), "g": ["u", "v"]})
+    gradient = di.gradient(lambda d: (d.a * d.b).sum(), frame)
+    assert_close(di.ravel(frame)[0], [1, 2, 3, 4])
+    assert_close(di.ravel(gradient)[0], [3, 4, 1, 2])
+
+
 @pytest.mark.parametrize("backend", EXACT)
 def test_jax_code_reads_a_table(backend):
     import jax.numpy as jnp
@@ -157,3 +186,5 @@ def test_jax_code_reads_a_table(backend):
 def test_what_has_no_rule_is_refused():
     with pytest.raises(di.NoRuleError, match=r"Series.*\.ewm(.|\n)*to_numpy"):
         di.gradient(lambda x: residual(x, table()).ewm(0.5).mean().sum(), X)
+    with pytest.raises(di.NoRuleError, match="timedelta"):
+        di.jacobian(lambda x: x[0] * pd.Series(pd.to_timedelta([1, 2], unit="s")), X)

@@ -84,6 +84,19 @@ def test_a_tangent_must_be_tied_and_a_jacobian_is():
     assert_close(jacobian[1], jacobian[0].transpose(0, 2, 1))
 
 
+def test_a_hessian_is_tied_on_both_sides():
+    def f(t):
+        return t[0][0, 1] * t[0][0, 0]
+
+    want = np.zeros((2, 3, 2, 3))
+    want[0, 1, 0, 0] = want[0, 0, 0, 1] = 1
+    hessian = di.hessian(f, di.tie((W, W.T)))
+    assert_close(hessian.tree[1].tree[0], want.transpose(1, 0, 2, 3))
+    assert_close(hessian.tree[1].tree[1], want.transpose(1, 0, 3, 2))
+    marked = di.hessian(lambda t: f((t[1].T,)), (W, di.Transposed(W)))[1][1]
+    assert_close(marked.array.transpose(marked.axes), want.transpose(1, 0, 3, 2))
+
+
 def test_a_mark_without_a_tie_is_a_leaf_of_its_own():
     gradient = di.gradient(lambda t: t[0][0, 1] + 10 * t[1][0, 1], (W, di.Transposed(W)))
     assert_close(gradient[0] + gradient[1].array, TOTAL)
@@ -113,10 +126,14 @@ def test_optax_updates_keep_the_tie(backend):
         assert prepared.with_value(stepped, x)[0] < prepared.with_value(tied, x)[0]
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_the_gradient_stays_on_the_gpu(backend):
-    gpu = jax.devices("gpu")[0]
-    gradient = di.gradient(loss, jax.device_put(tied_weights(), gpu), backend=backend)
-    assert gradient.tree["b"].devices() == {gpu}
-    assert_close(gradient.tree["b"], TOTAL.T, 1e-2)
+@pytest.mark.parametrize("platform", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_the_gradient_for_a_transpose_stays_on_its_device(platform, backend):
+    device = jax.devices(platform)[-1]
+    tied = jax.device_put(tied_weights(), device)
+    gradient = di.gradient(loss, tied, backend=backend).tree["b"]
+    assert gradient.devices() == {device}
+    assert_close(gradient, TOTAL.T, 1e-2)
+    untied = di.gradient(lambda w: jnp.sum(w**2), tied.tree["b"], backend=backend)
+    assert untied.devices() == {device}
+    assert_close(untied, 2 * W.T, 1e-2)

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from diface_tape.graph import Term
+from diface_tape.record.calls import adapt
 from diface_tape.record.composite import SPECIAL, Composite
+from diface_tape.record.outcomes import plain_outcome, shaped_like
 from diface_tape.record.values import plain
 from diface_tape.record.views import as_array
 
-_GIVE_ARRAYS = {np.array, np.asarray, np.ravel, np.diag, np.shape, np.ndim, np.size, np.linalg.norm}
+_GIVE_ARRAYS = {np.array, np.asarray, np.shape, np.ndim, np.size}
 
 
 class RecordedMatrix(Composite):
     stands_for = np.matrix
-    way_out = (
-        "Convert it with np.asarray first, or use SciPy's sparse arrays in place of its sparse matrices."
-    )
+    way_out = "Convert it with np.asarray first."
     ndim = 2
 
     def __init__(self, array: Any) -> None:
@@ -45,32 +45,51 @@ class RecordedMatrix(Composite):
         return RecordedMatrix(part.reshape(shape)) if shape else part
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("sum", "mean"):
-            reduce = getattr(self.A, name)
-            return lambda axis=None: reduce() if axis is None else RecordedMatrix(reduce(axis, keepdims=True))
-        if name in ("ravel", "flatten", "reshape", "transpose", "copy"):
-            return lambda *args: RecordedMatrix(getattr(self.A, name)(*args))
         if name in ("tolist", "item", "size"):
             return getattr(self.A, name)
-        raise AttributeError(f"A RecordedMatrix has no attribute {name!r}")
+        if name.startswith("_") or not callable(getattr(np.ndarray, name, None)):
+            raise AttributeError(f"A RecordedMatrix has no attribute {name!r}")
+
+        def method(matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return getattr(matrix, name)(*args, **kwargs)
+
+        return lambda *args, **kwargs: _through_arrays(name, method, method, (self, *args), kwargs)
 
     def __neg__(self) -> "RecordedMatrix":
         return RecordedMatrix(-self.A)
+
+    def __pow__(self, n: int) -> "RecordedMatrix":
+        return RecordedMatrix(adapt(np.linalg.matrix_power)(self.A, n))
 
     @classmethod
     def call(
         cls, function: Any, rule: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        arrays = [arg.A if isinstance(arg, cls) else arg for arg in args]
         if function in _GIVE_ARRAYS or getattr(function, "__module__", "").startswith("scipy.sparse"):
-            return rule(*arrays, **kwargs)
-        if isinstance(function, np.ufunc) or function in (np.squeeze, np.transpose):
-            return cls(rule(*arrays, **kwargs))
-        if function in (np.sum, np.mean):
-            return getattr(args[0], function.__name__)(*args[1:], **kwargs)
-        if getattr(function, "__module__", "").startswith(("numpy", "scipy")):
-            raise cls(np.zeros(1)).no_rule(function.__name__)
-        return rule(*args, **kwargs)
+            return rule(*_bare(args), **kwargs)
+        if isinstance(function, np.ufunc) and function.nout == 1 and not function.signature:
+            return cls(rule(*_bare(args), **kwargs))
+        return _through_arrays(function.__name__, function, rule, args, kwargs)
+
+
+def _bare(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_bare, value))
+    return value.A if isinstance(value, RecordedMatrix | np.matrix) else value
+
+
+def _through_arrays(
+    name: str, function: Any, rule: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    def dressed(result: Any, outcome: Any) -> Any:
+        if isinstance(outcome, np.matrix):
+            return RecordedMatrix(shaped_like(result, outcome, name))
+        if isinstance(outcome, tuple):
+            return tuple.__new__(type(outcome), map(dressed, result, outcome))
+        return result if outcome is None else shaped_like(result, outcome, name)[()]
+
+    outcome = plain_outcome(function, args, kwargs)
+    return dressed(rule(*_bare(args), **kwargs), outcome)
 
 
 def _operator(apply: Any, reflected: bool) -> Callable[[RecordedMatrix, Any], Any]:
@@ -79,9 +98,9 @@ def _operator(apply: Any, reflected: bool) -> Callable[[RecordedMatrix, Any], An
             other = other.A
         elif SPECIAL[type(other)]:
             return NotImplemented
-        chosen = operator.matmul if apply is operator.mul and np.ndim(other) else apply
+        chosen = apply
         if apply is operator.mul and np.ndim(other):
-            other = np.atleast_2d(other)
+            chosen, other = operator.matmul, np.atleast_2d(other)
         return RecordedMatrix(chosen(other, self.A) if reflected else chosen(self.A, other))
 
     return method

@@ -1,6 +1,5 @@
 """A matrix of any format as coordinates and a term of values, and back."""
 
-import bisect
 import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,8 +10,9 @@ from scipy import sparse
 from diface_tape.graph import Node, Shape, Term, zeros
 from diface_tape.primitives.indexing import concatenate, index, scatter_add, take
 from diface_tape.primitives.layout import cast, ravel
-from diface_tape.record.scope import current_scope
 from diface_tape.record.values import is_recorded, term, wrap
+from diface_tape.sparse_matrices.by_entry import is_by_entry, items_of, put
+from diface_tape.sparse_matrices.notes import is_marked, keeps_zeros, remembered
 
 
 class Entries(NamedTuple):
@@ -34,34 +34,18 @@ class Entries(NamedTuple):
         values = scatter_add(self.values, slots, 0, places.size)
         return Entries(self.shape, np.unravel_index(places, self.shape), values)
 
+    def pruned(self) -> "Entries":
+        """`merged`, as the result of an operation after which SciPy drops the zeros."""
+        merged = self.merged()
+        keeps_zeros(merged.values)
+        return merged
+
     def picked(self, which: np.ndarray) -> "Entries":
         return Entries(self.shape, tuple(axis[which] for axis in self.coords), take(self.values, which))
 
 
-def remembered(key: tuple[Any, ...], make: Callable[[], Any]) -> Any:
-    """What ``make`` gave earlier in this recording for the same objects, as a loop asks again and again."""
-    scope = current_scope()
-    store: Any = {} if scope is None else scope.constants
-    identities = tuple(part if isinstance(part, str) else id(part) for part in key)
-    if identities not in store:
-        store[identities] = key, make()
-    return store[identities][1]
-
-
-def is_by_entry(matrix: Any) -> bool:
-    return matrix.format in ("lil", "dok")
-
-
-def mark_recorded(matrix: Any) -> None:
-    """Note that a LIL or DOK matrix holds recorded values, which would take too long to look for."""
-    remembered(("recorded", matrix), lambda: True)
-
-
 def holds_recorded(matrix: Any) -> bool:
-    if not is_by_entry(matrix):
-        return is_recorded(matrix.data)
-    scope: Any = current_scope()
-    return scope is not None and ("recorded", id(matrix)) in scope.constants
+    return is_marked(matrix) if is_by_entry(matrix) else is_recorded(matrix.data)
 
 
 def with_data(matrix: Any, data: Any) -> Any:
@@ -87,18 +71,15 @@ def entries_of(matrix: Any) -> Entries:
     if is_by_entry(matrix):
         return from_items(shape, matrix.dtype, items_of(matrix))
     labelled = with_data(matrix, _labels(matrix.data.shape)).tocoo()
-    return Entries(shape, tuple(map(np.intp, labelled.coords)), _look_up(term(matrix.data), labelled.data))
+    values = _look_up(term(matrix.data), labelled.data)
+    if matrix.format == "dia":
+        keeps_zeros(values)
+    return Entries(shape, tuple(map(np.intp, labelled.coords)), values)
 
 
 def _own_indices(indices: np.ndarray) -> np.ndarray:
     own = term(indices)
     return remembered(("indices", own), lambda: own.astype(np.intp, copy=False))
-
-
-def items_of(matrix: Any) -> list[tuple[Any, Any]]:
-    if matrix.format == "dok":
-        return list(matrix.items())
-    return [((i, j), v) for i, row in enumerate(matrix.rows) for j, v in zip(row, matrix.data[i])]
 
 
 def from_items(shape: Shape, dtype: Any, items: list[tuple[Any, Any]]) -> Entries:
@@ -143,31 +124,6 @@ def _filled(labelled: Any, values: Term) -> Any:
     return result
 
 
-def put(matrix: Any, key: tuple[int, ...], value: Any) -> None:
-    """Store one entry of a LIL or DOK matrix as it is, where SciPy would convert it."""
-    stored = is_recorded(value) or value != 0
-    if is_recorded(value):
-        mark_recorded(matrix)
-    if matrix.format == "dok":
-        matrix.pop(key, None)
-        if stored:
-            matrix.setdefault(key, value)
-        return
-    columns, values = matrix.rows[key[0]], matrix.data[key[0]]
-    slot = bisect.bisect_left(columns, key[1])
-    found = slice(slot, slot + (columns[slot : slot + 1] == [key[1]]))
-    columns[found], values[found] = ([key[1]], [value]) if stored else ([], [])
-
-
-def get(matrix: Any, key: tuple[int, ...]) -> Any:
-    """One entry of a LIL or DOK matrix, or None where it has none."""
-    if matrix.format == "dok":
-        return matrix.get(key, None)
-    columns = matrix.rows[key[0]]
-    slot = bisect.bisect_left(columns, key[1])
-    return matrix.data[key[0]][slot] if columns[slot : slot + 1] == [key[1]] else None
-
-
 def rearranged(function: Callable[..., Any], *operands: Any, dtype: Any = None) -> Any:
     """Any function that only moves entries, found by running it on their labels.
 
@@ -175,9 +131,11 @@ def rearranged(function: Callable[..., Any], *operands: Any, dtype: Any = None) 
     """
     terms: list[Term] = []
 
-    def label(values: Term) -> np.ndarray:
+    def label(values: Term, pruned: bool = False) -> np.ndarray:
         labels = _labels(values.shape, 1 + sum(part.shape[0] for part in terms))
         terms.append(ravel(values))
+        if pruned:
+            keeps_zeros(terms[-1])
         return labels if type(values) is Node else labels * (values != 0)
 
     def labelled(operand: Any) -> Any:
@@ -186,9 +144,9 @@ def rearranged(function: Callable[..., Any], *operands: Any, dtype: Any = None) 
         if operand is None or isinstance(operand, list | tuple):
             return operand and [labelled(item) for item in operand]
         if not sparse.issparse(operand):
-            return label(term(operand))[()]
+            return label(term(operand), pruned=True)[()]
         if operand.format in ("dia", "bsr"):
-            return with_data(operand, label(term(operand.data)))
+            return with_data(operand, label(term(operand.data), pruned=operand.format == "dia"))
         shape, coords, values = entries_of(operand).merged()
         return type(operand)(sparse.coo_array((label(values), coords), shape=shape, copy=True))
 

@@ -11,31 +11,25 @@ from scipy import sparse
 
 from diface_tape.primitives import elementwise as ew
 from diface_tape.primitives.layout import cast
+from diface_tape.record.adoption import assign
 from diface_tape.record.composite import Composite
 from diface_tape.record.leftovers import note_store
 from diface_tape.record.values import Recorded, is_active, is_recorded, plain, resolve, term, wrap
-from diface_tape.record.views import as_array
-from diface_tape.sparse_matrices import algebra
+from diface_tape.record.views import as_array, copied
+from diface_tape.sparse_matrices import algebra, by_entry, notes
 from diface_tape.sparse_matrices import entries as stored
+from diface_tape.sparse_matrices.by_entry import is_by_entry
 from diface_tape.sparse_matrices.dense_matrix import RecordedMatrix
-from diface_tape.sparse_matrices.entries import Entries, assemble, entries_of, is_by_entry, rearranged
+from diface_tape.sparse_matrices.entries import Entries, assemble, entries_of, rearranged
 
 FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")
 _MOVE_ENTRIES = ("diagonal", "reshape", "getrow", "getcol")
 _KEEP_ZERO = (
-    "sqrt",
-    "sin",
-    "sinh",
-    "tan",
-    "tanh",
-    "arcsin",
-    "arcsinh",
-    "arctan",
-    "arctanh",
-    "expm1",
-    "log1p",
+    *("sin", "sinh", "tan", "tanh", "arcsin", "arcsinh", "arctan", "arctanh"),
+    *("sqrt", "expm1", "log1p", "deg2rad", "rad2deg"),
 )
-_READ_THE_PATTERN = ("getformat", "get_shape", "getnnz")
+_NEED_NO_RULE = ("getformat", "get_shape", "getnnz", "keys", "values", "items", "__reduce_ex__")
+_SHOW_STORAGE = ("data", "nnz", "size", "getnnz", "indices", "indptr", "row", "col", "coords", "rows")
 _SMALL_BLOCK = 4096
 
 
@@ -46,6 +40,10 @@ def class_for(format: str, legacy: bool) -> Any:
 def _blank(operand: Any) -> Any:
     """An operand without its numbers, on which SciPy shows the class of a result, or its error."""
     return type(operand)(operand.shape) if sparse.issparse(operand) else operand
+
+
+def _is_scalar(operand: Any) -> bool:
+    return not isinstance(operand, list | tuple) and not getattr(operand, "shape", ())
 
 
 def _dense_operand(value: Any) -> Any:
@@ -78,6 +76,8 @@ class RecordedSparse(Composite):
     def attribute(cls, value: Any, name: str) -> Any:
         if name in ("T", "mT", "real", "imag") and stored.holds_recorded(value):
             return cls(value).transpose() if name in ("T", "mT") else cls(value)._map(getattr(np, name))
+        if name in _SHOW_STORAGE and value.format != "dia" and stored.holds_recorded(value):
+            notes.check_pattern(term(cls(value).parts()[0]), name)
         return getattr(value, name)
 
     @classmethod
@@ -87,7 +87,7 @@ class RecordedSparse(Composite):
 
     @classmethod
     def needs_stand_in(cls, method: str, args: tuple[Any, ...]) -> bool:
-        return method not in _READ_THE_PATTERN and is_recorded(args)
+        return method not in _NEED_NO_RULE and is_recorded(args)
 
     @classmethod
     def in_array(cls, array: Any, result: Any) -> Any:
@@ -126,8 +126,10 @@ class RecordedSparse(Composite):
             return lambda *args, **kw: rearranged(operator.methodcaller(name, *args, **kw), self.matrix)
         if name in _KEEP_ZERO:
             return lambda: self._map(getattr(np, name), linear=False)
+        if name in ("nonzero", "count_nonzero"):
+            return getattr(plain(self._map(lambda data: data != 0, linear=False)), name)
         if name.startswith("_"):
-            raise AttributeError(name)
+            raise AttributeError(f"A RecordedSparse has no attribute {name!r}")
         if is_active(self.matrix):
             raise self.no_rule(f".{name}")
         return getattr(plain(self.matrix), name)
@@ -145,12 +147,20 @@ class RecordedSparse(Composite):
 
     def _become(self, other: Any) -> Any:
         """Take over another matrix's entries, as an operation in place does."""
+        if self._stores_as(other):  # Then a transpose, which shares the numbers, sees the change too.
+            assign(self.matrix.data, ..., other.data)
+            return self.matrix
         vars(self.matrix).update(vars(self.stands_for(other) if not is_recorded(other) else other))
         if is_by_entry(other):
-            stored.mark_recorded(self.matrix)
+            by_entry.note_all(self.matrix)
         else:
             note_store(self.matrix, "data")
         return self.matrix
+
+    def _stores_as(self, other: Any) -> bool:
+        if is_by_entry(other) or other.data.shape != self.matrix.data.shape:
+            return False
+        return all(map(np.array_equal, entries_of(other).coords, self.entries.coords))
 
     def _convert(self, format: str, *args: Any, copy: bool = False, **kwargs: Any) -> Any:
         if format == "bsr" and (args or kwargs):
@@ -190,7 +200,7 @@ class RecordedSparse(Composite):
         return stored.with_data(pattern, data.copy() if copy else data)
 
     def toarray(self, order: Any = None) -> Any:
-        return wrap(algebra.dense(self.entries))
+        return copied(algebra.dense(self.entries), order or ("F" if self.matrix.format == "csc" else "C"))
 
     def todense(self, order: Any = None) -> Any:
         return self._as_dense(self.toarray())
@@ -225,14 +235,15 @@ class RecordedSparse(Composite):
 
     def eliminate_zeros(self) -> None:
         """An entry that is zero here may not be so nearby, and so it stays."""
+        notes.keeps_zeros(self.entries.values)
 
     def __getitem__(self, key: Any) -> Any:
         matrix, key = self.matrix, plain(key)
-        block = self._block(key)
+        block = by_entry.block(matrix, key, _SMALL_BLOCK)
         if block is None or block[0].ndim == 1:
             return rearranged(lambda labelled: labelled[key], matrix)
         found = [
-            (at, stored.get(matrix, (int(block[0][at]), int(block[1][at]))))
+            (at, by_entry.get(matrix, (int(block[0][at]), int(block[1][at]))))
             for at in np.ndindex(block[0].shape)
         ]
         if not block[0].shape:
@@ -240,25 +251,9 @@ class RecordedSparse(Composite):
         items = [item for item in found if item[1] is not None]
         return assemble(self.stands_for, stored.from_items(block[0].shape, self.dtype, items))
 
-    def _block(self, key: Any, limit: float = _SMALL_BLOCK) -> list[np.ndarray] | None:
-        """The rows and columns that a key picks from a LIL or DOK matrix, if they are few.
-
-        Assembling element by element would be quadratic if each step handled the whole matrix.
-        """
-        if not is_by_entry(self.matrix) or len(self.shape) != 2 or sparse.issparse(key):
-            return None
-        if (
-            type(key) is tuple
-            and list(map(np.ndim, key)) == [0, 0]
-            and not any(type(k) is slice for k in key)
-        ):
-            return [np.asarray(range(length)[k]) for k, length in zip(key, self.shape)]
-        grids = [np.broadcast_to(grid, self.shape)[key] for grid in np.indices(self.shape, sparse=True)]
-        return grids if grids[0].size <= limit else None
-
     def __setitem__(self, key: Any, value: Any) -> None:
         key = plain(key)
-        block = self._block(key, _SMALL_BLOCK if sparse.issparse(value) else math.inf)
+        block = by_entry.block(self.matrix, key, _SMALL_BLOCK if sparse.issparse(value) else math.inf)
         if block is None:
             return self._change(lambda matrix, new: matrix.__setitem__(key, new), value)
         values = as_array(RecordedSparse(value).toarray() if sparse.issparse(value) else value).astype(
@@ -270,7 +265,7 @@ class RecordedSparse(Composite):
             else np.broadcast_to(values, block[0].shape)
         )
         for at in np.ndindex(block[0].shape):
-            stored.put(self.matrix, (int(block[0][at]), int(block[1][at])), values[at])
+            by_entry.put(self.matrix, (int(block[0][at]), int(block[1][at])), values[at])
 
     def setdiag(self, values: Any, k: int = 0) -> None:
         self._change(lambda matrix, new: matrix.setdiag(new, k), values)
@@ -292,9 +287,8 @@ class RecordedSparse(Composite):
         if sparse.issparse(other):
             kind = type(operator.add(*[_blank(self.matrix), _blank(other)][:: -1 if reflected else 1]))
             a, b = self.entries, entries_of(other)
-            return assemble(
-                kind, algebra.added(a._replace(values=own(a.values)), b._replace(values=others(b.values)))
-            )
+            total = algebra.added(a._replace(values=own(a.values)), b._replace(values=others(b.values)))
+            return assemble(kind, total.pruned())
         dense = _dense_operand(other)
         if dense is None:
             return NotImplemented
@@ -310,9 +304,9 @@ class RecordedSparse(Composite):
                 raise self.no_rule("a division by a sparse matrix")
             kind, entries = type(_blank(self.matrix).multiply(_blank(other))), entries_of(other)
             if other.shape == self.shape:
-                return assemble(kind, algebra.entrywise(self.entries, entries))
+                return assemble(kind, algebra.entrywise(self.entries, entries).pruned())
             small, large = sorted([self.entries, entries], key=lambda part: math.prod(part.shape))
-            return assemble(kind, algebra.with_dense(op, large, algebra.dense(small)))
+            return assemble(kind, algebra.with_dense(op, large, algebra.dense(small)).pruned())
         dense = _dense_operand(other)
         if dense is None:
             return NotImplemented
@@ -331,7 +325,7 @@ class RecordedSparse(Composite):
             left, right = (other, self.matrix) if reflected else (self.matrix, other)
             if left.ndim == right.ndim == 2:
                 kind = type(_blank(left) @ _blank(right))
-                return assemble(kind, algebra.times_sparse(entries_of(left), entries_of(right)))
+                return assemble(kind, algebra.times_sparse(entries_of(left), entries_of(right)).pruned())
             if other.ndim == 2:
                 return RecordedSparse(other)._product(self.toarray(), not reflected)
             other = RecordedSparse(other).toarray()
@@ -348,14 +342,12 @@ class RecordedSparse(Composite):
 
     def _star(self, other: Any, reflected: bool) -> Any:
         """``*`` is the matrix product for the older classes."""
-        if self.legacy and (sparse.issparse(other) or np.ndim(resolve(other))):
+        if self.legacy and not _is_scalar(other):
             return self._product(other, reflected)
         return self.multiply(other)
 
     def dot(self, other: Any) -> Any:
-        return (
-            self._product(other, False) if sparse.issparse(other) or np.ndim(other) else self.multiply(other)
-        )
+        return self.multiply(other) if _is_scalar(other) else self._product(other, False)
 
     def __pow__(self, n: Any) -> Any:
         if not self.legacy:
@@ -366,13 +358,25 @@ class RecordedSparse(Composite):
         return result
 
     def __imul__(self, other: Any) -> Any:
-        return (
-            NotImplemented if sparse.issparse(other) or np.ndim(other) else self._become(self.multiply(other))
-        )
+        return self._become(self.multiply(other)) if _is_scalar(other) else NotImplemented
 
     def __itruediv__(self, other: Any) -> Any:
-        return NotImplemented if sparse.issparse(other) or np.ndim(other) else self._become(self / other)
+        return self._become(self / other) if _is_scalar(other) else NotImplemented
 
+    def _add_in_place(self, other: Any, sign: int) -> Any:
+        """Only LIL adds in place. For the other formats, ``+=`` makes a new matrix."""
+        if self.matrix.format != "lil":
+            return NotImplemented
+        if not sparse.issparse(other) or other.shape != self.shape:
+            self[:, :] = self._add(other, sign, reflected=False)
+            return self.matrix
+        _, (rows, columns), values = entries_of(other)
+        for key, value in zip(zip(rows.tolist(), columns.tolist()), sign * wrap(cast(values, self.dtype))):
+            by_entry.put(self.matrix, key, self[key] + value)
+        return self.matrix
+
+    __iadd__ = functools.partialmethod(_add_in_place, sign=1)
+    __isub__ = functools.partialmethod(_add_in_place, sign=-1)
     __add__ = functools.partialmethod(_add, sign=1, reflected=False)
     __radd__ = functools.partialmethod(_add, sign=1, reflected=True)
     __sub__ = functools.partialmethod(_add, sign=-1, reflected=False)

@@ -15,7 +15,8 @@ from diface_tape.record.rules import covers
 from diface_tape.record.scope import current_scope, no_rule, value_of
 from diface_tape.record.values import term, wrap
 from diface_tape.sparse_matrices import algebra
-from diface_tape.sparse_matrices.entries import Entries, entries_of, rearranged, remembered
+from diface_tape.sparse_matrices.entries import Entries, entries_of, rearranged
+from diface_tape.sparse_matrices.notes import remembered
 
 
 class RecordedFactors(Composite):

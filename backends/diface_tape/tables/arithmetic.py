@@ -10,9 +10,10 @@ import pandas as pd
 
 from diface_tape.record.calls import adapt
 from diface_tape.record.composite import SPECIAL
-from diface_tape.record.values import Recorded, is_active, is_recorded, plain, resolve
+from diface_tape.record.values import is_active, is_recorded, plain, resolve
 from diface_tape.record.views import as_array
 from diface_tape.tables.construction import frame, series
+from diface_tape.tables.functions import call_on_tables
 from diface_tape.tables.groups import Groups, Window
 from diface_tape.tables.numbers import ACCUMULATIONS, REDUCTIONS, apart_from_gaps, gaps_in
 from diface_tape.tables.table import Table, is_table, numbers_in
@@ -26,23 +27,19 @@ _MOVE_ENTRIES = {
         "filter",
         "xs",
         "sort_index",
-        "rename",
-        "rename_axis",
-        "set_axis",
+        "repeat",
         "squeeze",
+        "transpose",
+        "to_frame",
     ),
-    *("to_frame", "transpose", "repeat", "droplevel", "swaplevel", "add_prefix", "add_suffix"),
+    *("rename", "rename_axis", "set_axis", "droplevel", "swaplevel", "add_prefix", "add_suffix"),
 }
 _MAY_FILL = {"shift", "reindex", "reindex_like", "unstack"}
 _CHANGE_IN_PLACE = {"insert", "pop", "update"}
 _READ_LABELS = {"size", "empty", "axes", "keys"}
-_AS_METHODS = {
-    **{name: name for name in (*REDUCTIONS, *ACCUMULATIONS, "clip", "round", "squeeze", "take", "transpose")},
-    **{"amax": "max", "amin": "min", "around": "round", "repeat": "repeat", "argsort": "argsort"},
-}
-del _AS_METHODS["median"]
 _AXES = {"index": 0, "rows": 0, "columns": 1}
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+_INTEGER_DIVISIONS = (operator.floordiv, operator.mod)
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
@@ -75,18 +72,14 @@ class RecordedTable(Table):
             return self._become(getattr(self, name)(*args, **kwargs))
         if name in REDUCTIONS or name in ACCUMULATIONS:
             return self._reduce(name, *args, **kwargs)
-        if (
-            name in _MOVE_ENTRIES
-            or (name in _MAY_FILL and "fill_value" not in kwargs)
-            or (name == "reset_index" and kwargs.get("drop"))
-        ):
-            return self.moved(
-                lambda p: getattr(p, name)(*plain(args), **{k: plain(v) for k, v in kwargs.items()})
-            )
-        if name in _MAY_FILL:
+        if name in _MAY_FILL and len(args) < 2 and "fill_value" in kwargs:
             fill = kwargs.pop("fill_value")
             gaps = getattr(self.positions(), name)(*args, **kwargs).isna()
             return self.of(self._method(name, *args, **kwargs)).mask(gaps, fill)
+        relabels = name == "reset_index" and kwargs.get("drop")
+        if name in _MOVE_ENTRIES or relabels or (name in _MAY_FILL and len(args) < 2):
+            options = {key: plain(value) for key, value in kwargs.items()}
+            return self.moved(operator.methodcaller(name, *plain(args), **options))
         table = self._for_pandas(name)
         result = getattr(table, name)(
             *plain(args, "pandas"), **{k: plain(v, "pandas") for k, v in kwargs.items()}
@@ -97,11 +90,13 @@ class RecordedTable(Table):
 
     def _reduce(self, name: str, axis: Any = 0, skipna: bool = True, **options: Any) -> Any:
         if options.pop("numeric_only", False) and self.ndim == 2:
-            numeric = [isinstance(column, Recorded | np.ndarray) for column in self._columns]
+            numeric = [pd.api.types.is_numeric_dtype(column.dtype) for column in self._columns]
             return self.of(self.loc[:, numeric])._reduce(name, axis, skipna, **options)
         values, axis = self._numbers(), _AXES.get(axis, axis)
+        if axis is None and self.ndim == 2 and is_table(getattr(self.positions(), name)(axis=None)):
+            axis = 0  # As pandas 2 has it for sums.
         if name in ACCUMULATIONS:
-            return self._like(ACCUMULATIONS[name](values, gaps_in(values, skipna), axis or 0))
+            return self.with_values(ACCUMULATIONS[name](values, gaps_in(values, skipna), axis or 0))
         result = REDUCTIONS[name](values, gaps_in(values, skipna), axis, **options)
         return result if self.ndim == 1 or axis is None else series(result, self.positions().axes[1 - axis])
 
@@ -130,31 +125,35 @@ class RecordedTable(Table):
             return self.of(other).combined(function, self, not reflected, axis, fill_value)
         own, b = self._aligned(other, axis, "outer")
         a = own._numbers()
+        if function in _INTEGER_DIVISIONS and a.dtype.kind in "iu" and np.any((a if reflected else b) == 0):
+            a = a.astype(float)  # pandas gives inf or NaN where NumPy gives 0.
         if fill_value is not None:
             alone = np.isnan(a) ^ np.isnan(b)
             a, b = (np.where(alone & np.isnan(part), fill_value, part) for part in (a, b))
-        return own._like(apart_from_gaps(function, *((b, a) if reflected else (a, b))))
+        return own.with_values(apart_from_gaps(function, *((b, a) if reflected else (a, b))))
 
-    def _each(self, function: Callable[..., Any], *args: Any) -> Any:
+    def each_column(self, function: Callable[..., Any], *args: Any) -> Any:
         """An elementwise function, column by column."""
-        return self._new([apart_from_gaps(function, numbers_in(column), *args) for column in self._columns])
+        return self.with_columns(
+            [apart_from_gaps(function, numbers_in(column), *args) for column in self._columns]
+        )
 
     def __neg__(self) -> Any:
-        return self._each(operator.neg)
+        return self.each_column(operator.neg)
 
     def __pos__(self) -> Any:
         return self.copy()
 
     def __invert__(self) -> Any:
-        return self._each(operator.invert)
+        return self.each_column(operator.invert)
 
     def abs(self) -> Any:
-        return self._each(np.abs)
+        return self.each_column(np.abs)
 
     __abs__ = abs
 
     def round(self, decimals: int = 0) -> Any:
-        return self._each(np.round, decimals)
+        return self.each_column(np.round, decimals)
 
     def astype(self, dtype: Any) -> Any:
         if (
@@ -163,10 +162,12 @@ class RecordedTable(Table):
             or np.dtype(dtype).kind not in "fc"
         ):
             return self._for_pandas("astype").astype(dtype)
-        return self._each(lambda column: column.astype(dtype))
+        return self.each_column(lambda column: column.astype(dtype))
 
     def isna(self) -> Any:
-        return self._new([c.isna().to_numpy() if isinstance(c, pd.Series) else c != c for c in self._columns])
+        return self.with_columns(
+            [c.isna().to_numpy() if isinstance(c, pd.Series) else c != c for c in self._columns]
+        )
 
     def notna(self) -> Any:
         return ~self.isna()
@@ -182,7 +183,7 @@ class RecordedTable(Table):
         cond, other = (adapt(part)(self) if callable(part) else part for part in (cond, other))
         keep = self._aligned(cond, 0, "left")[1]
         keep = keep if keep.dtype == bool else keep == 1  # A label that the condition lacks is false.
-        return self._like(np.where(keep, self._numbers(), self._aligned(other, axis, "left")[1]))
+        return self.with_values(np.where(keep, self._numbers(), self._aligned(other, axis, "left")[1]))
 
     def mask(self, cond: Any, other: Any = np.nan, axis: Any = None) -> Any:
         return self.where(~(adapt(cond)(self) if callable(cond) else resolve(cond)), other, axis)
@@ -197,7 +198,7 @@ class RecordedTable(Table):
             if bound is not None:
                 bound = self._aligned(bound, axis, "left")[1]
                 values = limit(values, np.where(bound != bound, absent, bound) if np.ndim(bound) else bound)
-        return self._like(values)
+        return self.with_values(values)
 
     def diff(self, periods: int = 1, axis: Any = 0) -> Any:
         return self - self.shift(periods, axis=axis)
@@ -230,7 +231,7 @@ class RecordedTable(Table):
     def map(self, func: Any, **kwargs: Any) -> Any:
         if not callable(func) or kwargs:
             return self._method("map", func, **kwargs)
-        return self._new(
+        return self.with_columns(
             [_collected([adapt(func)(item) for item in column.tolist()]) for column in self._columns]
         )
 
@@ -254,12 +255,6 @@ class RecordedTable(Table):
     def pipe(self, func: Any, *args: Any, **kwargs: Any) -> Any:
         return adapt(func)(self, *args, **kwargs)
 
-    def assign(self, **columns: Any) -> Any:
-        result = self.copy()
-        for name, value in columns.items():
-            result[name] = adapt(value)(result) if callable(value) else value
-        return result
-
     def iterrows(self) -> Any:
         return ((label, self.iloc[i]) for i, label in enumerate(self.index))
 
@@ -277,7 +272,7 @@ class RecordedTable(Table):
         return self.tolist()[self.positions().item()]
 
     def get(self, key: Any, default: Any = None) -> Any:
-        return self[key] if key in self else default
+        return default if self.positions().get(key) is None else self[key]
 
     def groupby(self, by: Any = None, **options: Any) -> Any:
         return Groups(self, by, options) if is_active(self) else plain(self).groupby(plain(by), **options)
@@ -288,56 +283,14 @@ class RecordedTable(Table):
         return plain(self).rolling(window, *args, **options)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return self.call(
-            ufunc if method == "__call__" else None, adapt(getattr(ufunc, method)), inputs, kwargs
-        )
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return self.call(function, adapt(function), inputs, kwargs)
 
-    @classmethod
-    def call(
-        cls, function: Any, rule: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        """A ufunc, or a function that NumPy hands to a table's method, keeps pandas' meaning."""
-        name, first = getattr(function, "__name__", ""), args[0] if args else None
-        if isinstance(function, np.ufunc) and len(args) == function.nin and "out" not in kwargs:
-            apply = functools.partial(adapt(function), **kwargs)
-            if function is np.matmul:
-                return cls.of(first).dot(args[1]) if is_table(first) else cls.of(args[1]).__rmatmul__(first)
-            if function.nout > 1 or function.signature or len(args) > 2:
-                raise cls.of(next(filter(is_table, args))).no_rule(f"the ufunc {name}")
-            if len(args) == 1:
-                return cls.of(first)._each(apply)
-            reflected = not is_table(first)
-            return cls.of(args[reflected]).combined(apply, args[not reflected], reflected)
-        if is_table(first) and name in _AS_METHODS and function is getattr(np, name, None):
-            return cls.of(first)._as_numpy_calls(_AS_METHODS[name], *args[1:], **kwargs)
-        if (
-            function is None
-            or isinstance(function, np.ufunc)
-            or str(getattr(function, "__module__", "")).startswith(("numpy", "scipy"))
-        ):
-            return rule(*map(_bare, args), **{key: _bare(value) for key, value in kwargs.items()})
-        return rule(*args, **kwargs)
-
-    def _as_numpy_calls(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        """NumPy passes its own defaults, so that ``np.std(series)`` has ddof=0 and still skips NaN."""
-        if name in REDUCTIONS or name in ACCUMULATIONS:
-            kwargs = {
-                **({} if args else {"axis": None}),
-                **({"ddof": 0} if name in ("std", "var") else {}),
-                **kwargs,
-            }
-        renamed = {"a_min": "lower", "min": "lower", "a_max": "upper", "max": "upper"}
-        return getattr(self, name)(*args, **{renamed.get(key, key): value for key, value in kwargs.items()})
+    call = staticmethod(call_on_tables)
 
 
 def _same_labels(a: Any, b: Any) -> bool:
     return a.index.equals(b.index) and (a.ndim == 1 or a.columns.equals(b.columns))
-
-
-def _bare(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_bare, value))
-    return resolve(value).to_numpy() if is_table(value) else value
 
 
 def _collected(items: list[Any]) -> Any:
@@ -346,6 +299,8 @@ def _collected(items: list[Any]) -> Any:
 
 def _operator(function: Any, reflected: bool, strict: bool = False) -> Callable[..., Any]:
     def method(self: RecordedTable, other: Any) -> Any:
+        if strict and (other is None or isinstance(other, str)):
+            return function(self._for_pandas(function.__name__), other)
         if not is_table(other) and (SPECIAL[type(other)] or not _is_numbers(other)):
             return NotImplemented
         if strict and is_table(other) and other.ndim == self.ndim and not _same_labels(self, other):
@@ -363,7 +318,7 @@ def _in_place(name: str) -> Callable[..., Any]:
     def method(self: RecordedTable, other: Any) -> Any:
         result = getattr(self, f"__{name}__")(other)
         result = result if _same_labels(self, result) else result.reindex_like(self.positions())
-        self._become(self._new(self.of(result).parts()))
+        self._become(self.with_columns(self.of(result).parts()))
         return self
 
     return method

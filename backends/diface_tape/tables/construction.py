@@ -7,7 +7,7 @@ import pandas as pd
 
 from diface_tape.record.values import composite, is_recorded, plain
 from diface_tape.record.views import as_array
-from diface_tape.tables.table import is_table
+from diface_tape.tables.table import choose, is_table
 
 
 def series(data: Any = None, index: Any = None, dtype: Any = None, name: Any = None, copy: Any = None) -> Any:
@@ -19,15 +19,18 @@ def frame(
     data: Any = None, index: Any = None, columns: Any = None, dtype: Any = None, copy: Any = None
 ) -> Any:
     """``pd.DataFrame``."""
-    if not isinstance(data, dict) or not all(map(_is_column, data.values())) or not data:
+    if not isinstance(data, dict) or not any(map(_is_column, data.values())):
         return _constructed(pd.DataFrame, data, dtype, index=plain(index), columns=plain(columns))
+    if not all(map(_is_column, data.values())):
+        rows = frame({key: c for key, c in data.items() if _is_column(c)}, index).index
+        data = {key: c if _is_column(c) else series(c, rows) for key, c in data.items()}
     tables = [composite(c if is_table(c) else series(c)) for c in data.values()]
     own = [
         table.positions() if is_table(c) else np.arange(len(table)) for table, c in zip(tables, data.values())
     ]
     labels = pd.DataFrame(dict(zip(data, own)), plain(index))
-    parts = [table._entries(labels.iloc[:, j].to_numpy(float)) for j, table in enumerate(tables)]
-    result = tables[0]._new(parts, labels)
+    parts = [table.entries_at(labels.iloc[:, j].to_numpy(float)) for j, table in enumerate(tables)]
+    result = tables[0].with_columns(parts, labels)
     result = result if columns is None else result.reindex(columns=columns)
     return result if dtype is None else result.astype(dtype)
 
@@ -58,7 +61,7 @@ def _constructed(kind: Any, data: Any, dtype: Any, **labels: Any) -> Any:
     positions = kind(labelled(data), **labels)
     numbers = np.concatenate(pieces)
     source = composite(pd.Series(np.zeros(numbers.size, bool)))
-    return composite(source._new([numbers.astype(dtype or numbers.dtype)])).picked(positions)
+    return composite(source.with_columns([numbers.astype(dtype or numbers.dtype)])).picked(positions)
 
 
 def holds_recorded(value: Any) -> bool:
@@ -78,10 +81,7 @@ def concat(objs: Any, **options: Any) -> Any:
     for positions in labels.to_numpy(float).reshape(len(labels), -1).T:
         owners, column = np.searchsorted(firsts, positions, "right") - 1, None
         for i in np.unique(owners[~np.isnan(positions)]):
-            part = tables[i]._entries(np.where(owners == i, positions - firsts[i], np.nan))
-            if column is None or isinstance(part, pd.Series):
-                column = part if column is None else part.where(owners == i, column)
-            else:
-                column = np.where(owners == i, part, column)
+            part = tables[i].entries_at(np.where(owners == i, positions - firsts[i], np.nan))
+            column = part if column is None else choose(owners == i, part, column)
         columns.append(positions if column is None else column)
-    return tables[0]._new(columns, labels)
+    return tables[0].with_columns(columns, labels)

@@ -80,13 +80,13 @@ class Groups:
             .reindex(range(len(labels)))
             .set_axis(labels)
         )
-        return self._table._new(columns, like)
+        return self._table.with_columns(columns, like)
 
     aggregate = agg
 
     def transform(self, func: Any, **options: Any) -> Any:
         columns, _, groups = self._reduced(func, **options)
-        return self._table._new([np.where(groups < 0, np.nan, column[groups]) for column in columns])
+        return self._table.with_columns([np.where(groups < 0, np.nan, column[groups]) for column in columns])
 
 
 class Window:
@@ -102,7 +102,9 @@ class Window:
     def __getattr__(self, name: str) -> Any:
         if name not in _REDUCE or name in ("count", "sem"):
             raise self._table.no_rule(f"rolling(...).{name}")
-        return lambda **options: self._table._new([self._over(name, c, options) for c in self._table.parts()])
+        return lambda **options: self._table.with_columns(
+            [self._over(name, c, options) for c in self._table.parts()]
+        )
 
     def _over(self, name: str, column: Any, options: dict[str, Any]) -> Any:
         enough = _over_members("count", column, self._members) >= self._least

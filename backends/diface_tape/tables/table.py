@@ -1,6 +1,7 @@
 """A table's columns and labels, and everything that only selects, aligns or replaces them."""
 
 import functools
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from diface_tape.graph import Term, Unavailable, force
+from diface_tape.record.calls import adapt
 from diface_tape.record.composite import Composite
-from diface_tape.record.scope import current_scope
-from diface_tape.record.values import POISON, Recorded, is_recorded, plain, resolve, term
+from diface_tape.record.scope import current_scope, no_rule
+from diface_tape.record.values import POISON, Recorded, composite, is_recorded, plain, resolve, term
 from diface_tape.record.views import as_array
 
 PANDAS = (pd.Series, pd.DataFrame)
@@ -26,16 +28,32 @@ def _is_numeric(column: Any) -> bool:
 
 
 def numbers_in(column: Any) -> Any:
-    return column if _is_numeric(column) else column.to_numpy(float, na_value=np.nan)
+    if _is_numeric(column):
+        return column
+    if column.dtype != object and not pd.api.types.is_numeric_dtype(column):
+        raise no_rule(
+            f"f computes with a column of dtype {column.dtype} and recorded values together.",
+            "Select the numeric columns first.",
+        )
+    return column.to_numpy(float, na_value=np.nan)
 
 
 def _column_of(series: pd.Series) -> Any:
     """An array for numbers. Anything else stays a Series, to keep its dtype."""
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fciub":
-        return series.to_numpy()
+        return series.to_numpy(copy=True)  # pandas would not know to copy before a later write.
     if series.dtype == object and is_recorded(series.tolist()):
         return as_array(series.tolist())
     return series.reset_index(drop=True)
+
+
+def choose(condition: np.ndarray, a: Any, b: Any) -> Any:
+    """``np.where`` for two columns."""
+    if _is_numeric(a) and _is_numeric(b):
+        return np.where(condition, a, b)
+    return _column_of(
+        pd.Series(plain(b, "a column of objects")).mask(condition, plain(a, "a column of objects"))
+    )
 
 
 def plain_table(columns: list[Any], index: pd.Index, names: pd.Index | None, name: Any) -> Any:
@@ -79,12 +97,22 @@ class Table(Composite):
     @classmethod
     def holds_recorded(cls, value: Any) -> bool:
         if isinstance(value, pd.Series) and value.dtype == object:
-            return len(value) > 0 and isinstance(value.iloc[0], Recorded)  # As from series.apply(model).
+            return any(
+                isinstance(item, Recorded) for item in value.to_numpy()
+            )  # As from series.apply(model).
         return isinstance(value, Table)
 
     @classmethod
     def attribute(cls, value: Any, name: str) -> Any:
-        return _Indexer(cls, value, name) if name in _INDEXERS else getattr(value, name)
+        if name in _INDEXERS:
+            return _Indexer(cls, value, name)
+        if name == "assign":
+            return functools.partial(cls.assign, value)
+        if name == "pipe":
+            return lambda func, *args, **kwargs: value.pipe(adapt(func), *args, **kwargs)
+        if name in ("apply", "map") and not is_recorded(value):
+            return functools.partial(_with_function_followed, cls, value, name)
+        return getattr(value, name)
 
     @classmethod
     def set_attribute(cls, value: Any, name: str, new: Any) -> None:
@@ -99,16 +127,16 @@ class Table(Composite):
     def around(self, parts: list[Any]) -> Any:
         return plain_table(parts, self._rows, self._names, self._name)
 
-    def _new(self, columns: list[Any], like: Any = None) -> Any:
+    def with_columns(self, columns: list[Any], like: Any = None) -> Any:
         """A table with the labels of ``like``, or its own. It is pandas' own unless it holds recorded values."""
         like = self if like is None else like
         labels = (like.index, None, like.name) if like.ndim == 1 else (like.index, like.columns, None)
         return type(self)(columns, *labels) if is_recorded(columns) else plain_table(columns, *labels)
 
-    def _like(self, values: Any) -> Any:
+    def with_values(self, values: Any) -> Any:
         if values.shape != self.shape:
             raise ValueError(f"Length of values {values.shape} does not match the table's {self.shape}")
-        return self._new([values] if self.ndim == 1 else [values[:, j] for j in range(self.shape[1])])
+        return self.with_columns([values] if self.ndim == 1 else [values[:, j] for j in range(self.shape[1])])
 
     def _become(self, other: Any) -> None:
         other = self.of(other)
@@ -200,9 +228,9 @@ class Table(Composite):
         grid = positions.to_numpy(float).reshape(
             len(positions), 1 if positions.ndim == 1 else positions.shape[1]
         )
-        return self._new([self._entries(column) for column in grid.T], positions)
+        return self.with_columns([self.entries_at(column) for column in grid.T], positions)
 
-    def _entries(self, positions: np.ndarray) -> Any:
+    def entries_at(self, positions: np.ndarray) -> Any:
         gaps = np.isnan(positions)
         if gaps.all():
             return positions.copy() if positions.size else self._columns[0][:0]
@@ -229,15 +257,16 @@ class Table(Composite):
 
     def __getitem__(self, key: Any) -> Any:
         key = self._key(key)
-        if self._names is not None and isinstance(key, str | int) and key in self._names:
-            if isinstance(j := self._names.get_loc(key), int):
-                column = self._columns[j]
-                make = type(self) if is_recorded(column) else plain_table
-                return make([column], self._rows, None, key)
+        is_label = self.ndim == 2 and isinstance(key, str | int) and key in self
+        if is_label and isinstance(j := self.columns.get_loc(key), int):
+            make = type(self) if is_recorded(self._columns[j]) else plain_table
+            return make([self._columns[j]], self._rows, None, key)
         return self.moved(lambda positions: positions[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
         key = self._key(key)
+        if self.ndim == 2 and isinstance(key, str) and not is_table(value) and not is_recorded(value):
+            value = pd.DataFrame({key: value}, self._rows)[key]  # pandas chooses the dtype.
         self.assigned(lambda positions, new: positions.__setitem__(key, new), value)
 
     def __delitem__(self, key: Any) -> None:
@@ -258,14 +287,23 @@ class Table(Composite):
         columns = []
         for column in positions.to_numpy().reshape(len(positions), -1).T:
             given = column < 0
-            old, written = (
-                table._entries(np.where(used, place, np.nan))
-                for table, used, place in ((self, ~given, column), (source, given, -1 - column))
-            )
-            columns.append(
-                written if given.all() else old if not given.any() else np.where(given, written, old)
-            )
-        self._become(self._new(columns, positions))
+            if given.all() or not given.any():
+                columns.append(source.entries_at(-1 - column) if given.all() else self.entries_at(column))
+                continue
+            # Each is read at places of its own throughout, since a gap would turn integers into floats.
+            old = self.entries_at(np.where(given, column[~given][0], column))
+            written = source.entries_at(-1 - np.where(given, column, column[given][0]))
+            columns.append(choose(given, written, old))
+        self._become(self.with_columns(columns, positions))
+
+    def assign(self, /, **columns: Any) -> Any:
+        """``self`` may be pandas' own table, which it stays until a column is recorded."""
+        result = resolve(self).copy()
+        for name, column in columns.items():
+            column = adapt(column)(result) if callable(column) else column
+            result = composite(result) if is_recorded(column) else result
+            result[name] = column
+        return result
 
     def items(self) -> Iterator[tuple[Any, Any]]:
         if self._names is None:
@@ -283,6 +321,16 @@ class Table(Composite):
     loc, iloc, at, iat = (
         property(functools.partial(lambda n, t: _Indexer(type(t), t, n), n)) for n in _INDEXERS
     )
+
+
+def _with_function_followed(kind: type[Table], table: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """pandas' own ``apply`` or ``map``, whose function may close over recorded values."""
+    if args and is_table(args[0]):  # A mapping.
+        args = (dict(args[0].items()) if is_recorded(args[0]) else args[0], *args[1:])
+    followed = [adapt(arg) if type(arg) is types.FunctionType else arg for arg in args]
+    result = getattr(table, name)(*followed, **kwargs)
+    lifted = kind.of(result) if isinstance(result, PANDAS) else None
+    return lifted if lifted is not None and is_recorded(lifted.parts()) else result
 
 
 class _Indexer:
