@@ -1,7 +1,8 @@
 """diface beside jax.jit, autograd, SciPy, CasADi, Equinox and advect, held against its speed targets.
 
-Everything is float64, NumPy in and writable NumPy out. The contenders of a row take turns in one process,
-after their answers have been checked against one another. The exit status is 1 if a target is missed.
+Everything is float64, NumPy in and writable NumPy out, except in the Equinox and GPU rows, which keep JAX
+arrays. The contenders of a row take turns in one process, after their answers have been checked against one
+another. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -15,6 +16,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+# Public only inside solvers such as least_squares, whose own work would count against SciPy.
 from scipy.optimize._numdiff import approx_derivative
 
 import diface as di
@@ -25,7 +28,7 @@ JAX_OPERATORS = {"gradient": jax.grad, "jacobian": jax.jacfwd, "hessian": jax.he
 
 
 class Unavailable(Exception):
-    """A peer is not installed, or cannot run this work."""
+    """A peer or a device is missing, or cannot run this work."""
 
 
 def optional(name):
@@ -55,6 +58,8 @@ def unprepared_tape(operator, workload):
 def jit(operator, workload):
     f, args = workload(jnp)
     derivative = jax.jit(JAX_OPERATORS[operator](f))
+    if isinstance(args[0], jax.Array):
+        return lambda: derivative(*args)
     return lambda: np.array(derivative(*args))
 
 
@@ -110,6 +115,15 @@ def small_mlp(xp):
     return loss, (model, jnp.asarray(rng.normal(size=(32, 4))), jnp.asarray(rng.normal(size=32)))
 
 
+def mixture_on_gpu(xp):
+    try:
+        gpu = jax.devices("gpu")[0]
+    except RuntimeError:
+        raise Unavailable("there is no GPU") from None
+    f, args = problems.mixture(xp, 100_000, 32, 50)
+    return f, jax.device_put(args, gpu)
+
+
 class Row(NamedTuple):
     """``peers`` maps a contender to how many times as fast as it diface is meant to be, or to None."""
 
@@ -161,6 +175,10 @@ ROWS = [
         unprepared_tape, {autograd: 1 / 1.5}),
     Row("differences", "Jacobian by central differences, `peaks`", "jacobian", problems.peaks,
         prepared("finite_diff"), {scipy_three_point: 1}),
+    Row("gpu", "on a GPU: gradient, `mixture(100000, 32, 50)`", "gradient", mixture_on_gpu, AUTO,
+        {jit: 1 / 1.1}),
+    Row("stencil", "Jacobian, `brusselator(16)`", "jacobian", functools.partial(problems.brusselator, side=16),
+        AUTO, {jit: None}),
     Row("network", "gradient, `network`", "gradient", problems.network, AUTO, NO_TARGETS),
     Row("springs", "gradient, `springs`", "gradient", problems.springs, AUTO, NO_TARGETS),
     Row("waves", "gradient, `waves`", "gradient", problems.waves, AUTO, NO_TARGETS),
@@ -200,7 +218,7 @@ def measure(row):
             print(f"{row.name}: {PEER_NAMES[peer]} is left out: {reason}", file=sys.stderr)
             continue
         check_agreement(answer, thunks[peer](), 1e-5 if peer is scipy_three_point else 1e-10)
-    if row.workload is small_mlp:  # Its results stay JAX arrays, which arrive later.
+    if isinstance(jax.tree.leaves(answer)[0], jax.Array):  # These arrive after the call has returned.
         thunks = {name: lambda thunk=thunk: jax.block_until_ready(thunk()) for name, thunk in thunks.items()}
     best = problems.race(thunks, rounds=2 if first_jit in row.peers else 7)
     ours = best.pop("diface")
@@ -257,18 +275,23 @@ def main():
     if options.write and options.rows:
         parser.error("--write needs all the rows")
     jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_platforms", "cpu")
-    outcomes = []
+    jax.config.update("jax_default_device", jax.devices("cpu")[0])
+    outcomes, unmeasured = [], []
     for row in ROWS:
         if not options.rows or row.name in options.rows:
             start = time.perf_counter()
-            outcomes += measure(row)
+            try:
+                outcomes += measure(row)
+            except Unavailable as reason:
+                unmeasured.append(f'The row "{row.work}" was not measured: {reason}.')
             print(f"{row.name}: done in {time.perf_counter() - start:.1f} s", file=sys.stderr)
     packages = ["numpy", "scipy", "jax", "llvmlite", "equinox", "autograd", "casadi", "advect"]
-    text = f"{as_table(outcomes)}\n\n{report.machine(packages)}"
+    text = "\n\n".join([as_table(outcomes), *unmeasured, report.machine(packages)])
     print(text)
     if options.write:
-        report.write_section("speed", text)
+        report.write_section(
+            "speed", f"![How many times as fast diface is as each peer](speed.svg)\n\n{text}"
+        )
     if options.write or options.chart:
         draw(outcomes, options.chart or report.PAGE.with_name("speed.svg"))
     return int(any(outcome.missed for outcome in outcomes))

@@ -11,6 +11,7 @@ from diface.protocol import (
     Compiled,
     Dependence,
     Executable,
+    ForeignCode,
     Function,
     LinearMap,
     OptionError,
@@ -22,7 +23,7 @@ from diface.protocol import (
     to_numpy,
 )
 from diface_tape import surface  # noqa: F401  (registers the rules)
-from diface_tape.executors.choice import Executor
+from diface_tape.executors.choice import Executor, reason_for_xla
 from diface_tape.executors.numpy_code import has_nan
 from diface_tape.graph import Node, Term, force
 from diface_tape.passes.linear_map import LinearTape
@@ -155,6 +156,8 @@ class Tape(Backend):
             return None
         refuse_tensors(arrays, self.name)
         program = _with_care(False, self._record, task, arrays)
+        if task.native_only and self.compile is True and (reason := reason_for_xla(program)):
+            raise ForeignCode("jax", reason)
         executor = Executor(self.compile, task.notes)
 
         def build(wanted: Sequence[int]) -> Executable:

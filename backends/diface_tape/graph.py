@@ -1,6 +1,7 @@
 """The tape: a graph of immutable nodes, each a primitive applied to earlier terms."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any, Literal, TypeAlias
@@ -50,10 +51,7 @@ class Node:
 
     @property
     def size(self) -> int:
-        size = 1
-        for length in self.shape:
-            size *= length
-        return size
+        return math.prod(self.shape)
 
     def __repr__(self) -> str:
         return f"<{self.op.name} #{self.serial}: {self.dtype}{list(self.shape)}>"

@@ -1,8 +1,9 @@
 """The call path for plain values: generated code that checks the arguments without flattening them.
 
-Plain values are arrays, numbers, and tuples, lists, dicts and namedtuples of those.
+Plain values are arrays and numbers that need no conversion, and containers of those.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -11,8 +12,9 @@ import numpy as np
 from diface._core.call import Call
 from diface._prepare.signature import signature_of
 from diface._prepare.variant import Variant
+from diface._values.containers import SEQUENCES, container_of
 from diface._values.leaves import Spec
-from diface._values.structure import Branch, Leaf, Static, Structure
+from diface._values.structure import Branch, Leaf, Same, Static, Structure
 from diface.protocol import Array, adapter
 
 Shortcut: TypeAlias = Callable[[tuple[Any, ...], Any], Any]
@@ -105,17 +107,22 @@ class _Checks:
         return [name] * structure.active
 
     def _add_container(self, name: str, structure: Branch, example: Any) -> list[str]:
-        kind = type(example)
-        keys = _keys(example)
-        children = structure.container.split(example)[0]
-        if len(children) != len(keys) or any(example[key] is not child for key, child in zip(keys, children)):
+        kind, keys, children = type(example), _keys(example), _children(structure, example)
+        if children is None:
             raise _NotPlain
-        same_keys = f"tuple({name}) == {keys!r}" if kind is dict else f"len({name}) == {len(keys)}"
-        self.conditions.append(f"type({name}) is {self._bind(kind)} and {same_keys}")
+        self.conditions.append(f"type({name}) is {self._bind(kind)}")
+        if keys is None:
+            split = self._bind(functools.partial(_children, structure))
+            self.conditions.append(f"({name}_ := {split}({name})) is not None")
+            name, keys = f"{name}_", tuple(range(len(children)))
+        else:
+            self.conditions.append(
+                f"tuple({name}) == {keys!r}" if kind is dict else f"len({name}) == {len(keys)}"
+            )
         active = []
-        for position, (key, child) in enumerate(zip(keys, structure.children)):
+        for position, (key, part, child) in enumerate(zip(keys, structure.children, children)):
             self.conditions.append(f"({name}_{position} := {name}[{key!r}]) is {name}_{position}")
-            active += self.add(f"{name}_{position}", child, example[key])
+            active += self.add(f"{name}_{position}", part, child)
         return active
 
     def add_seed(self, structure: Structure, call: Call) -> str:
@@ -143,13 +150,21 @@ class _Checks:
         return condition
 
 
-def _keys(container: Any) -> tuple[Any, ...]:
+def _children(structure: Branch, obj: Any) -> Sequence[Any] | None:
+    """None unless ``obj`` is a container that differs from the structure's in its children alone."""
+    if container_of(obj) is not structure.container:
+        return None
+    children, meta = structure.container.split(obj)
+    return children if len(children) == len(structure.children) and Same(meta) == structure.meta else None
+
+
+def _keys(container: Any) -> tuple[Any, ...] | None:
+    """The subscripts of a built-in container, which generated code can take apart and build itself."""
     kind = type(container)
     if kind is dict and all(type(key) is str for key in container):
         return tuple(container)
-    if kind is list or kind is tuple or (kind.__base__ is tuple and hasattr(kind, "_fields")):
-        return tuple(range(len(container)))
-    raise _NotPlain
+    named = kind.__base__ is tuple and hasattr(kind, "_fields") and container_of(container) is SEQUENCES
+    return tuple(range(len(container))) if kind is list or kind is tuple or named else None
 
 
 def _is_leaf_itself(arg: Any, spec: Spec) -> bool:
@@ -178,7 +193,8 @@ def _specialised(general: Assembler, results: Sequence[Array]) -> Assembler:
             return "None" if value is None else arrays.pop(id(value))
         if kind in _DOUBLES and value in numbers:
             return f"float({numbers.pop(value)})" if kind is float else f"{numbers.pop(value)}[()]"
-        keys = _keys(value)
+        if (keys := _keys(value)) is None:
+            raise _NotPlain
         items = "".join(f"{key!r}: " * (kind is dict) + f"{expression(value[key])}, " for key in keys)
         names[f"kind{id(kind)}"] = kind
         templates = {dict: f"{{{items}}}", list: f"[{items}]", tuple: f"({items})"}

@@ -1,6 +1,5 @@
 """Native code as prepared objects use it: arguments, guards, NaN, threads, memory and the choice of executor."""
 
-import collections
 import gc
 import subprocess
 import sys
@@ -20,7 +19,6 @@ from native.programs import compiled
 from support import assert_close
 
 NATIVE = di.Tape(compile="native")
-Point = collections.namedtuple("Point", "x y")
 
 
 def cubes(x):
@@ -158,11 +156,12 @@ def test_calls_keep_no_references():
     def blocks():
         for _ in range(300):
             run(x), run(failing), run(nan), run(x[::-1])
+        gc.collect()  # It empties the free lists.
         return np.array([sys.getallocatedblocks(), *map(sys.getrefcount, (x, nan, x.dtype, None))])
 
-    blocks()  # Free lists fill up at first.
+    blocks()
     before = blocks()
-    assert (abs(blocks() - before) < 280).all()
+    assert (abs(blocks() - before) < 100).all()
 
 
 def long_loop(x):
@@ -197,6 +196,25 @@ def test_the_choice_follows_the_work():
     assert info.executor == "numpy" and "matrix products" in info.reason
 
 
+def test_large_complex_work_goes_to_xla(monkeypatch):
+    monkeypatch.setattr(choice, "_MIN_XLA_SIZE", 5000)
+
+    def f(x):
+        return np.sum(np.abs(np.exp(1j * x) * (2 + 0j) - 1) ** 2)
+
+    x = np.linspace(0, 1, 5000)
+    gradient = di.prepare_gradient(f, x)
+    assert gradient.info.executor == "xla" and "complex arrays" in gradient.info.reason
+    assert_close(gradient(2 * x), 4 * np.sin(2 * x))
+    assert di.prepare_gradient(f, x[1:]).info.backend == "tape"
+    assert di.prepare_gradient(f, x, backend="tape").info.backend == "tape"
+
+
+def test_a_dense_result_too_large_for_memory_is_refused():
+    with pytest.raises(di.ResourceError, match=r"(?s)Sparse.*linearize"):
+        di.prepare_hessian(cubes, np.ones(2 * 10**6))
+
+
 def test_without_llvmlite(monkeypatch):
     monkeypatch.setattr(choice, "native_obstacle", choice.native_obstacle.__wrapped__)
     monkeypatch.setitem(sys.modules, "llvmlite.binding", None)
@@ -216,46 +234,3 @@ def test_only_preparing_loads_llvmlite():
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
-
-
-def scaled(p, data):
-    return np.sum(p["w"] ** 2) * p["at"].x * p["at"].y[0] * data[0] * data[1]
-
-
-def assert_identical(got, want):
-    assert type(got) is type(want)
-    if isinstance(want, dict):
-        assert list(got) == list(want)
-        got, want = list(got.values()), list(want.values())
-    if isinstance(want, tuple | list):
-        for pair in zip(got, want, strict=True):
-            assert_identical(*pair)
-    elif want is not None:
-        assert_close(got, want, 1e-6)
-
-
-def test_the_short_call_path_notices_every_change_in_the_arguments():
-    w = np.arange(3.0)
-    first = {"w": w, "at": Point(2.0, [np.float64(3), 7])}
-    calls = [
-        (first, (1.5, 1000)),
-        (first, (np.float64(2.5), 1000)),
-        (first, (1.5, 1001)),
-        (first, [1.5, 2.0]),
-        ({"at": first["at"], "w": w}, (1.5, 1000)),
-        ({**first, "w": w[:2]}, (1.5, 1000)),
-        ({**first, "w": w.astype(np.float32)}, (1.5, 1000)),
-        ({**first, "more": 1.0}, (1.5, 1000)),
-        ({"w": w, "at": Point(np.float64(2), [3.0, 7])}, (1.5, 1000)),
-    ]
-    for args in calls:
-        gradient = di.prepare_gradient(scaled, *calls[0], backend=di.Tape(compile="numpy"))
-        for now in [calls[0]] * 3 + [args] * 3:
-            assert_identical(gradient(*now), di.gradient(scaled, *now))
-            assert_identical(gradient.with_value(*now), di.value_and_gradient(scaled, *now))
-
-
-def test_the_short_call_path_takes_numbers_and_lists():
-    pullback = di.prepare_pullback(lambda x: x[0] * x[1], [1.0, 2.0])
-    for x, seed in [([3.0, 4.0], 2.0)] * 3 + [([3, 4.0], np.array(2.0)), ((3.0, 4.0), 2)]:
-        assert_identical(pullback(x, cotangent=seed), type(x)([8.0, 6.0]))

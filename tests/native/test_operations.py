@@ -104,6 +104,18 @@ def test_elementary_functions_are_right_to_a_few_ulps(name):
     assert max(errors) < (1.5 if name in ("exp", "log") else 3)
 
 
+@pytest.mark.parametrize("name", VECTORISED)
+def test_single_precision_is_right_to_a_few_ulps(name):
+    x = np.arange(0, 2**32, 10_007).astype(np.uint32).view(np.float32)
+    (got,) = compiled(lambda x: [PRIMITIVES[name](x)], x)(x)
+    with np.errstate(all="ignore"):
+        exact = getattr(np, name)(x.astype(float))
+        rounded = exact.astype(np.float32)
+    finite = abs(rounded) < np.finfo(np.float32).max
+    np.testing.assert_array_equal(got[~finite], rounded[~finite])
+    assert (abs(got[finite] - exact[finite]) / np.spacing(abs(rounded[finite]))).max() < 3
+
+
 @pytest.mark.parametrize("shape", [(3, 2), (5, 33), (41, 3)])
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_reductions(dtype, shape):

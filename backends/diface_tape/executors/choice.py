@@ -1,14 +1,19 @@
 """Choosing an executor for a program, and fitting it to the protocol."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from diface import BackendUnavailableError
 from diface.protocol import Executable, library_of, to_numpy
+from diface_tape.executors.native.stages import is_native, is_small_product
+from diface_tape.executors.native.unrolling import TooLarge
 from diface_tape.executors.numpy_code import numpy_executable, supervised
 from diface_tape.graph import Node
+from diface_tape.passes.compress import compress
+from diface_tape.primitives.indexing import UPDATE
 from diface_tape.primitives.products import matmul
 from diface_tape.program import Program
 
@@ -17,6 +22,9 @@ _MAX_NATIVE_NODES = {True: 50_000, "native": 200_000}
 _CALL_COST = 1000
 """NumPy's overhead for one operation, in entries."""
 _MIN_NATIVE_SHARE = 0.05
+_MIN_XLA_SIZE, _MIN_XLA_SHARE = 2**19, 0.5
+_MAX_XLA_NODES = 300
+"""XLA's time to compile grows faster than the tape."""
 
 
 @functools.cache
@@ -39,6 +47,7 @@ class Executor:
 
     def build(self, program: Program, example: Sequence[Any], on_nan: Executable | None) -> Executable:
         """``on_nan`` takes over a call whose results hold a NaN."""
+        program = compress(program)
         native, reason = self._native(program, on_nan)
         if not self._reported:
             self._reported = True
@@ -61,31 +70,51 @@ class Executor:
                 )
             return None, obstacle
         from diface_tape.executors.native.executable import native_executable
-        from diface_tape.executors.native.unrolling import TooLarge
 
         too_large = f"its {length} operations would take too long to compile"
         if length > _MAX_NATIVE_NODES[self.requested]:
             return None, too_large
-        if self.requested is True and _native_share(program) < _MIN_NATIVE_SHARE:
+        if self.requested is True and _share(program.nodes, _fuses) < _MIN_NATIVE_SHARE:
             return None, "nearly all the work is in routines of NumPy and SciPy, such as matrix products"
         try:
             executable, n_left = native_executable(program, on_nan)
         except TooLarge:
             return None, too_large
-        largest = max((node.size for node in program.nodes), default=0)
-        reason = f"{length} operations on up to {largest} entries fuse into machine code"
+        reason = f"{length} operations on up to {_largest(program)} entries fuse into machine code"
         reason += f", apart from {n_left} that NumPy runs" if n_left else ""
         return executable, reason if self.requested is True else f"asked for; {reason}"
 
 
-def _native_share(program: Program) -> float:
-    """Roughly how much of NumPy's time goes to work that native code would take over."""
-    from diface_tape.executors.native.stages import is_native, is_small_product
+def reason_for_xla(program: Program) -> str | None:
+    """Why XLA would be clearly faster than either executor, if it would. On real numbers it is not."""
+
+    def is_large_and_complex(node: Node) -> bool:
+        is_complex = any(term.dtype.kind == "c" for term in (node, *node.args))
+        return is_complex and node.op.coupling == "elementwise" and node.size >= _MIN_XLA_SIZE
+
+    nodes = program.nodes
+    if not 0 < len(nodes) <= _MAX_XLA_NODES or any(n.op.coupling == "dense" or n.op is UPDATE for n in nodes):
+        return None
+    if _share(nodes, is_large_and_complex) < _MIN_XLA_SHARE:
+        return None
+    return f"most of the work is on complex arrays of up to {_largest(program)} entries, which only XLA fuses"
+
+
+def _fuses(node: Node) -> bool:
+    return is_native(node) or is_small_product(node)
+
+
+def _largest(program: Program) -> int:
+    return max((node.size for node in program.nodes), default=0)
+
+
+def _share(nodes: Sequence[Node], counts: Callable[[Node], bool]) -> float:
+    """Roughly how much of NumPy's time for these nodes goes to those that count."""
 
     def cost(node: Node) -> float:
         if node.op is matmul:
             return _CALL_COST + sum(arg.size for arg in node.args) + node.size * node.args[0].shape[-1] / 16
         return _CALL_COST + node.op.fresh * max(term.size for term in (node, *node.args))
 
-    costs = [(cost(node), is_native(node) or is_small_product(node)) for node in program.nodes]
-    return sum(amount for amount, native in costs if native) / sum(amount for amount, _ in costs)
+    costs = [cost(node) for node in nodes]
+    return sum(itertools.compress(costs, map(counts, nodes))) / max(sum(costs), 1)

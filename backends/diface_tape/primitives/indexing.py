@@ -208,6 +208,11 @@ CONCATENATE, STACK = Concatenate("concatenate"), Stack("stack")
 GATHER, SCATTER_ADD = Gather("gather"), ScatterAdd("scatter_add")
 
 
+def data_operands(node: Node) -> tuple[Term, ...]:
+    """The operands, less the positions of a gather or a scatter, which follow them."""
+    return node.args[:1] if node.op is GATHER or node.op is SCATTER_ADD else node.args
+
+
 def index(x: Term, key: Key) -> Term:
     if type(x) is Node and x.op is STACK and len(key) == 1 and type(key[0]) is int:
         return x.args[key[0]]

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from diface_tape.executors.native.expressions import Access, Kind
 from diface_tape.executors.native.instructions import Function, constant, type_of
-from diface_tape.executors.native.nests import Nest, Write, identity_of
+from diface_tape.executors.native.nests import MAX_SHUFFLED_STRIDE, Nest, Write, identity_of
 
 Scope: TypeAlias = dict[Any, Any]
 """The names of what has been computed so far: expressions by id, and the counters and addresses."""
@@ -39,7 +39,12 @@ class LoopCode:
             for arg in item.args:
                 self._varies[x] |= self._varies[arg]
         self._vector_bit = 1 << self._loops.index(self._vector) if self._vector else 0
-        self._level(0, {})
+        if nest.only_clears():
+            write = nest.writes[0]
+            kind = self._kind(write)
+            self._code.clear(self._parameter(write.access, kind)[0], self._loops[0].extent * int(kind[1]))
+        else:
+            self._level(0, {})
         parameters = ", ".join(f"ptr noalias {name}" for name, _ in self._parameters.values())
         self.text = f"({parameters}) nounwind {{\n" + "\n".join(self._code.lines) + "\nret i1 true\n}"
 
@@ -166,22 +171,39 @@ class LoopCode:
             return detail
         width = self._width if self._varies[x] & self._vector_bit else 1
         if op == "load":
-            pointers = self._pointers(detail, kind, args[0] if args else None, width, scope)
-            if len(pointers) == 1:
-                return code.load(pointers[0], kind, width)
-            return code.vector([code.load(pointer, kind) for pointer in pointers], kind, width)
+            return self._load(detail, kind, args[0] if args else None, width, scope)
         names = [self._wide(arg, scope) if width > 1 else scope[arg] for arg in args]
         return code.operate(op, kind, self._items[args[0]].kind, names, width, detail)
+
+    def _load(self, access: Access, kind: Kind, offset: int | None, width: int, scope: Scope) -> str:
+        code, stride = self._code, self._lane_stride(access)
+        if width > 1 and offset is None and stride != 1 and abs(stride) <= MAX_SHUFFLED_STRIDE:
+            lowest, span = min(0, stride * (width - 1)), abs(stride) * (width - 1) + 1
+            start = code.offset(self._pointers(access, kind, None, 1, scope)[0], kind, lowest)
+            picks = [lane * stride - lowest for lane in range(width)]
+            return code.shuffle(code.load(start, kind, span), kind, span, picks)
+        pointers = self._pointers(access, kind, offset, width, scope)
+        if len(pointers) == 1:
+            return code.load(pointers[0], kind, width)
+        return code.vector([code.load(pointer, kind) for pointer in pointers], kind, width)
+
+    def _lane_stride(self, access: Access) -> int:
+        return access.address[self._vector.place] if self._vector else 0
+
+    def _parameter(self, access: Access, kind: Kind) -> tuple[str, int]:
+        """The buffer's parameter, and the entry that it points to."""
+        buffer, address = access
+        if buffer not in self._parameters:
+            self._parameters[buffer] = f"%p{len(self._parameters)}", address[0]
+            self.pointers.append((buffer, address[0] * int(kind[1])))
+        return self._parameters[buffer]
 
     def _pointers(
         self, access: Access, kind: Kind, offset: int | None, width: int, scope: Scope
     ) -> list[str]:
         """One pointer if the lanes lie side by side, or else one for each lane."""
-        code, (buffer, address) = self._code, access
-        if buffer not in self._parameters:
-            self._parameters[buffer] = f"%p{len(self._parameters)}", address[0]
-            self.pointers.append((buffer, address[0] * int(kind[1])))
-        pointer, first = self._parameters[buffer]
+        code, address = self._code, access.address
+        pointer, first = self._parameter(access, kind)
         for depth, loop in enumerate(self._loops):
             if stride := address[loop.place]:
                 key = (pointer, depth, stride)
@@ -194,7 +216,7 @@ class LoopCode:
         scattered = offset is not None and self._varies[offset] & self._vector_bit
         if offset is not None and not scattered:
             pointer = code.offset(pointer, kind, scope[offset])
-        stride = address[self._vector.place] if self._vector else 0
+        stride = self._lane_stride(access)
         if width == 1 or (stride == 1 and not scattered):
             return [pointer]
         pointers = [code.offset(pointer, kind, lane * stride) for lane in range(width)]

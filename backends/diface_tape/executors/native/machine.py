@@ -1,6 +1,7 @@
 """LLVM IR to machine code for this processor."""
 
 import functools
+import os
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import llvmlite.binding as llvm
 
 _lock = threading.Lock()
+if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a thread that it does not have.
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from diface_tape.executors.native.expressions import Access, Graph, Kind
+from diface_tape.executors.native.expressions import N_ZEROS, Access, Graph, Kind
 from diface_tape.graph import Shape
 
 NAN_FLAG = "nan"
@@ -15,6 +15,8 @@ NAN_FLAG = "nan"
 _MAX_LANES = 16
 _CACHED_ENTRIES = 2**17
 _FEW_ROWS = 16
+MAX_SHUFFLED_STRIDE = 4
+"""Lanes that lie this close together are loaded with the entries between them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,13 @@ class Nest:
     @property
     def work(self) -> int:
         return math.prod(loop.extent for loop in self.loops) * len(self.expressions)
+
+    def only_clears(self) -> bool:
+        """Whether it just fills a run of memory with zeros."""
+        write, *others = self.writes
+        if others or write.combiner or write.value >= N_ZEROS or len(self.loops) != 1:
+            return False
+        return write.access.address[self.loops[0].place] == 1
 
     def completes_its_entries(self) -> bool:
         """Whether each total is finished before the next is begun."""
@@ -101,7 +110,11 @@ def _merged(loops: list[Loop], addresses: list[tuple[int, ...]]) -> list[Loop]:
 
 def _cost(nest: Nest, loop: Loop, addresses: list[tuple[int, ...]]) -> float:
     """Instructions for each entry, if this loop is the vectorised one."""
-    scattered = sum(address[loop.place] not in (0, 1) for address in addresses)
-    per_vector = len(nest.expressions) + 2 * loop.width * scattered
+    per_vector, n_loads = len(nest.expressions), len(addresses) - len(nest.writes)
+    for i, stride in enumerate(address[loop.place] for address in addresses):
+        if stride not in (0, 1):
+            per_vector += 2 * (
+                abs(stride) if i < n_loads and abs(stride) <= MAX_SHUFFLED_STRIDE else loop.width
+            )
     folded = sum(not w.access.address[loop.place] and w.access.buffer is not NAN_FLAG for w in nest.writes)
     return (math.ceil(loop.extent / loop.width) * per_vector + 8 * folded) / loop.extent

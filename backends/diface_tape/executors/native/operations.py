@@ -1,5 +1,6 @@
 """The elementwise primitives that native code handles, as expressions with NumPy's meaning."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from diface_tape.executors.native.elementary import VECTORISED
 from diface_tape.executors.native.expressions import Graph, Kind, Value, kind_of
-from diface_tape.graph import Node
+from diface_tape.graph import Node, Primitive
 from diface_tape.passes.simplify import uniform_value
 from diface_tape.primitives.elementwise import Elementwise, scale
 from diface_tape.primitives.layout import CAST
@@ -89,10 +90,10 @@ _FOR_ALL_KINDS = {*_ARITHMETIC, *_COMPARISONS, *_INSTRUCTIONS, *_FORMULAS, "scal
 _FOR_FLOATS = {*_FLOAT_INSTRUCTIONS, *_FLOAT_FORMULAS, *VECTORISED, *_COMPOSITES}
 
 
-def _name(node: Node) -> str:
+@functools.cache
+def _name(op: Primitive) -> str:
     """Primitives with different derivatives may share a ufunc."""
-    ufunc = node.op.evaluate
-    return ufunc.__name__ if isinstance(ufunc, np.ufunc) and node.op is not scale else node.op.name
+    return op.evaluate.__name__ if isinstance(op.evaluate, np.ufunc) and op is not scale else op.name
 
 
 def has_kind(dtype: Any) -> bool:
@@ -104,7 +105,7 @@ def is_elementwise(node: Node) -> bool:
 
 
 def handles_elementwise(node: Node) -> bool:
-    name, operand = _name(node), node.args[0].dtype
+    name, operand = _name(node.op), node.args[0].dtype
     if node.op is CAST:
         # NumPy wraps a float that is out of a narrow or unsigned type's range in ways of its own.
         return operand.kind != "f" or node.dtype.kind in "fb" or kind_of(node.dtype) in ("i4", "i8")
@@ -121,19 +122,19 @@ def handles_elementwise(node: Node) -> bool:
 
 def cost(node: Node) -> int:
     """Roughly how many additions an entry is worth."""
-    name = _name(node)
+    name = _name(node.op)
     return 30 if name in _LIBRARY or name in _COMPOSITES else 8 if name in ("divide", "sqrt") else 1
 
 
 def _small_exponent(node: Node) -> float | None:
-    exponent = uniform_value(node.args[1]) if _name(node) == "power" else None
+    exponent = uniform_value(node.args[1]) if _name(node.op) == "power" else None
     small = exponent is not None and abs(exponent) <= _MAX_MULTIPLIED_EXPONENT and exponent % 0.5 == 0
     return float(exponent) if small else None
 
 
 def express(graph: Graph, node: Node, kind: Kind, args: Sequence[int], in_loop: bool) -> int:
     """One entry of an elementwise node. Outside loops, a call to the C library is the shorter code."""
-    name = _name(node)
+    name = _name(node.op)
     if name == "scale":
         return graph.scale(*args)
     if name in _ARITHMETIC:
@@ -148,13 +149,14 @@ def express(graph: Graph, node: Node, kind: Kind, args: Sequence[int], in_loop: 
     def call(name: str, x: Value, *others: Value) -> Value:
         if in_loop and name in VECTORISED:
             return VECTORISED[name](x)
-        return x.apply("library", *others, detail=_LIBRARY[name])
+        doubles = [other.cast("f8") for other in others]
+        return x.cast("f8").apply("library", *doubles, detail=_LIBRARY[name]).cast(x.kind)
 
     values = [Value(graph, arg) for arg in args]
     if formula := _FORMULAS.get(name) or _FLOAT_FORMULAS.get(name):
         return formula(*values).id
-    values = [value.cast("f8") for value in values]
     if name in _COMPOSITES:
-        return _COMPOSITES[name](call, *values).cast(kind).id
-    exponent = _small_exponent(node)
-    return (call(name, *values) if exponent is None else _multiplied_power(values[0], exponent)).cast(kind).id
+        return _COMPOSITES[name](call, *values).id
+    if (exponent := _small_exponent(node)) is not None:
+        return _multiplied_power(values[0].cast("f8"), exponent).cast(kind).id
+    return call(name, *values).id

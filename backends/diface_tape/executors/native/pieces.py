@@ -64,7 +64,10 @@ class Pieces:
     def _plan(self, node: Node, check_nan: bool, unroll_seeds: bool) -> list[Nest]:
         phases = self._phases(node)
         combiner = phases[0][0].combiner
-        check_as_written = check_nan and len(phases) == 1 and not combiner
+        # Masks can mend only a NaN that is in a term, and a scatter may have far fewer terms than entries.
+        check_as_written = (
+            check_nan and len(phases) == 1 and (not combiner or node.op is indexing.SCATTER_ADD)
+        )
         nests = [
             nest for phase in phases for nest in self._phase(node, phase, check_as_written, unroll_seeds)
         ]

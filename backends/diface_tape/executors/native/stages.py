@@ -18,6 +18,8 @@ _ALWAYS |= {indexing.GATHER, indexing.SCATTER_ADD}
 _MAX_RUNNING_SUM = 64
 _MAX_PRODUCT_TERMS = 8192
 """Beyond so many multiplications, BLAS wins back the cost of calling it."""
+_MAX_TINY_PRODUCT = 512
+"""NumPy makes a call for each matrix of a stack, which costs more than so many multiplications."""
 _MAX_COPIED = 2048
 """Copying a result through native code, which checks it for NaN, is quicker than NumPy's check up to this size."""
 
@@ -34,15 +36,14 @@ def is_native(node: Node) -> bool:
     if node.op is CUMSUM:
         return node.size <= _MAX_RUNNING_SUM
     # Where an operand is cast on its way into place, only NumPy knows how.
-    data = node.args[:1] if node.op in (indexing.GATHER, indexing.SCATTER_ADD) else node.args
-    return node.op in _ALWAYS and all(arg.dtype == node.dtype for arg in data)
+    return node.op in _ALWAYS and all(arg.dtype == node.dtype for arg in indexing.data_operands(node))
 
 
 def is_small_product(node: Node) -> bool:
     if node.op is not matmul or not fits(node) or not all(map(fits, node.args)):
         return False
     inner = node.args[0].shape[-1]
-    tiny_matrices = node.shape[-2] * node.shape[-1] * inner <= 64
+    tiny_matrices = node.shape[-2] * node.shape[-1] * inner <= _MAX_TINY_PRODUCT
     return inner == 1 or tiny_matrices or node.size * inner <= _MAX_PRODUCT_TERMS
 
 

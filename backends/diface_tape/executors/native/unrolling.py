@@ -47,10 +47,10 @@ class Unrolled:
         self._starts = [0]
         self._start_of: dict[int, int] = {}
         for node in nodes:
-            ids = self._unroll(node)
+            ids = self._scalar(node) if not node.shape and is_elementwise(node) else self._unroll(node)
             if ids is not None:
                 self.ids[node] = ids = np.asarray(ids)
-                self._live[node] = int(np.count_nonzero(_is_live(ids))) if ids.shape else 1
+                self._live[node] = int(np.count_nonzero(_is_live(ids))) if ids.size > 1 else 1
                 if len(self.graph.items) > budget:
                     raise TooLarge
 
@@ -91,6 +91,10 @@ class Unrolled:
     def _is_at_hand(self, term: Term) -> bool:
         return term.size <= self._limit or (type(term) is Node and term in self.ids)
 
+    def _scalar(self, node: Node) -> int:
+        operands = [self.expression(int(self._operand(arg))) for arg in node.args]
+        return express(self.graph, node, kind_of(node.dtype), operands, False)
+
     def _unroll(self, node: Node) -> np.ndarray | int | None:
         op, args, size = node.op, node.args, node.size
         if op is indexing.INDEX and not node.shape and args[0] not in self.ids:
@@ -107,7 +111,7 @@ class Unrolled:
             return self._elementwise(node, allowed)
         if op is reductions.CUMSUM:
             return self._running_sum(node)
-        data = args[:1] if op in (indexing.GATHER, indexing.SCATTER_ADD) else args
+        data = indexing.data_operands(node)
         at_hand = all(self._is_at_hand(arg) or self._count(arg) <= allowed for arg in data)
         if op not in _MOVES:
             dense_extreme = op in (reductions.MAX, reductions.MIN) and args[0].size > allowed
@@ -118,7 +122,7 @@ class Unrolled:
         fits = size <= allowed or np.count_nonzero(_is_live(ids)) <= max(allowed, sum(map(self._count, data)))
         return ids if fits else None
 
-    def _elementwise(self, node: Node, allowed: int) -> np.ndarray | int | None:
+    def _elementwise(self, node: Node, allowed: int) -> np.ndarray | None:
         graph, kind, size = self.graph, kind_of(node.dtype), node.size
         deciding = _deciding_operands(node) if kind in STRUCTURAL_ZERO else ()
         if size > allowed:
@@ -126,8 +130,6 @@ class Unrolled:
             if not counts or max(counts) > allowed:
                 return None
         operands = [self._operand(arg) for arg in node.args]
-        if not node.shape:
-            return express(graph, node, kind, [self.expression(int(ids)) for ids in operands], False)
         operands = [ids if ids.shape == node.shape else np.full(node.shape, ids) for ids in operands]
         result, live = np.zeros(node.shape, np.intp), np.ones(node.shape, bool)
         if node.op is ew.scale and deciding:

@@ -1,0 +1,192 @@
+"""Large batches of tangents that are nearly all structural zeros, as the few entries that are not.
+
+The seeds of a Jacobian are an identity matrix, and stencils and elementwise work keep most of its zeros.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from diface_tape.graph import Node, Shape, Term, zeros
+from diface_tape.passes.simplify import compact
+from diface_tape.primitives import elementwise as ew
+from diface_tape.primitives import indexing, layout
+from diface_tape.program import Program
+
+_MIN_SIZE = 2**14
+_MIN_ZEROS = 32
+"""For each entry that is kept. Reaching an entry by its position costs as much as so many in a plain loop."""
+_MAX_POSITIONS = 2**24
+"""In a whole program, whose constants they become."""
+_ENTRY_BY_ENTRY = (ew.negative, ew.conjugate, ew.imag, layout.CAST)
+
+
+class _Entries(NamedTuple):
+    """An array that is zero except at these flat positions, which ascend."""
+
+    positions: np.ndarray
+    values: Term
+
+
+class _Dense(Exception):
+    """The result has too few zeros."""
+
+
+def compress(program: Program) -> Program:
+    """The same program, in which only the results and the operands of dense work hold their zeros."""
+    if not any(_scales_seeds(node) and node.size >= _MIN_SIZE for node in program.nodes):
+        return program
+    compressor = _Compressor(program.inputs)
+    with np.errstate(all="ignore"):
+        for node in program.nodes:
+            compressor.add(node)
+        outputs = [compressor.dense(y) for y in program.outputs]
+    return Program.of(program.inputs, outputs, [compressor.dense(guard) for guard in program.guards])
+
+
+def _scales_seeds(node: Node) -> bool:
+    return node.op is ew.scale and type(node.args[0]) is not Node
+
+
+class _Compressor:
+    def __init__(self, inputs: Sequence[Node]) -> None:
+        self._dense: dict[Node, Term] = {x: x for x in inputs}
+        self._sparse: dict[Node, _Entries] = {}
+        self._n_positions = 0
+
+    def add(self, node: Node) -> None:
+        seeded = _scales_seeds(node) and node.size >= _MIN_SIZE
+        follows = any(type(arg) is Node and arg in self._sparse for arg in node.args)
+        try:
+            if not (seeded or follows) or node.dtype.kind not in "fc" or self._n_positions > _MAX_POSITIONS:
+                raise _Dense
+            entries = self._compute(node)
+        except _Dense:
+            self._dense[node] = node.op(*map(self.dense, node.args), **node.params)
+            return
+        self._n_positions += entries.positions.size
+        if _is_sparse(entries.positions.size, node.size):
+            self._sparse[node] = entries
+        else:
+            self._dense[node] = _spread(entries, node)
+
+    def dense(self, term: Term) -> Term:
+        if type(term) is not Node:
+            return term
+        if term not in self._dense:
+            self._dense[term] = _spread(self._sparse[term], term)
+        return self._dense[term]
+
+    def _compute(self, node: Node) -> _Entries:
+        op, args = node.op, node.args
+        if op in _ENTRY_BY_ENTRY:
+            positions, values = self._sparse[args[0]]
+            return _Entries(positions, op(values, **node.params))
+        if op is ew.scale:
+            positions, values = self._broadcast(args[0], node)
+            return _Entries(positions, op(values, self._read(args[1], node.shape, positions)))
+        if op is ew.add or op is ew.subtract:
+            a, b = (self._broadcast(arg, node) for arg in args)
+            return _total(a, b if op is ew.add else b._replace(values=-b.values))
+        if op is ew.where:
+            a, b = (self._broadcast(arg, node) for arg in args[1:])
+            a = a._replace(values=op(self._read(args[0], node.shape, a.positions), a.values, 0))
+            b = b._replace(values=op(self._read(args[0], node.shape, b.positions), 0, b.values))
+            return _total(a, b)
+        if op.coupling not in ("moves", "sums"):
+            raise _Dense
+        return self._rearranged(node)
+
+    def _rearranged(self, node: Node) -> _Entries:
+        op, args, data = node.op, node.args, indexing.data_operands(node)
+        indices = args[len(data) :]
+        if any(type(arg) is Node for arg in indices) or any(arg.dtype != node.dtype for arg in data):
+            raise _Dense
+        parts = [self._entries(arg, max(node.size, arg.size)) for arg in data]
+        if op.coupling == "moves":
+            ids = op.evaluate(*_numbered(parts, data), *indices, **node.params)
+            return _picked(ids, parts)
+        targets = op.transpose(
+            np.arange(node.size).reshape(node.shape), [True] * len(args), *args, **node.params
+        )
+        moved = [_Entries(np.asarray(to).flat[p.positions], p.values) for p, to in zip(parts, targets)]
+        return _summed(moved)
+
+    def _entries(self, term: Term, among: int) -> _Entries:
+        """Raises `_Dense` unless the term would fill little of an array with ``among`` entries."""
+        if type(term) is Node and term in self._sparse:
+            return self._sparse[term]
+        term = self.dense(term)
+        live = np.broadcast_to(True if type(term) is Node else compact(term) != 0, term.shape)
+        if not _is_sparse(np.count_nonzero(live), among):
+            raise _Dense
+        positions = np.flatnonzero(live)
+        return _Entries(positions, layout.ravel(term) if type(term) is Node else term.flat[positions])
+
+    def _broadcast(self, term: Term, node: Node) -> _Entries:
+        size = math.prod(term.shape)
+        entries = self._entries(term, size)
+        if size == node.size:
+            return entries
+        return _picked(np.broadcast_to(_numbered([entries], [term])[0], node.shape), [entries])
+
+    def _read(self, term: Term, shape: Shape, positions: np.ndarray) -> Term:
+        """These entries of a term that is broadcast to ``shape``."""
+        term = compact(self.dense(term))
+        if not term.shape:
+            return term
+        index = np.unravel_index(positions, shape)[-len(term.shape) :]
+        return _take(term, np.ravel_multi_index(index, term.shape, mode="clip"))
+
+
+def _is_sparse(count: int, size: int) -> bool:
+    return count * _MIN_ZEROS < size
+
+
+def _take(term: Term, positions: np.ndarray) -> Term:
+    return indexing.take(term, positions) if positions.size else np.zeros(0, term.dtype)
+
+
+def _joined(parts: Sequence[_Entries]) -> Term:
+    return indexing.concatenate([part.values for part in parts if part.positions.size] or [parts[0].values])
+
+
+def _numbered(parts: Sequence[_Entries], terms: Sequence[Term]) -> list[np.ndarray]:
+    """For each term, an array with the numbers of its live entries, which count from 1 through all parts."""
+    arrays, first = [], 1
+    for part, term in zip(parts, terms):
+        ids = np.zeros(term.shape, np.int32)
+        ids.flat[part.positions] = np.arange(first, first + part.positions.size)
+        arrays.append(ids)
+        first += part.positions.size
+    return arrays
+
+
+def _picked(ids: np.ndarray, parts: Sequence[_Entries]) -> _Entries:
+    positions = np.flatnonzero(ids != 0)
+    return _Entries(positions, _take(_joined(parts), ids.flat[positions].astype(np.intp) - 1))
+
+
+def _total(a: _Entries, b: _Entries) -> _Entries:
+    if np.array_equal(a.positions, b.positions):
+        return _Entries(a.positions, ew.add(a.values, b.values))
+    return _summed([a, b])
+
+
+def _summed(parts: Sequence[_Entries]) -> _Entries:
+    """The sum of parts whose positions may repeat, and come in any order."""
+    targets = np.concatenate([part.positions for part in parts])
+    positions, places = np.unique(targets, return_inverse=True)
+    if positions.size == targets.size:
+        return _Entries(positions, _take(_joined(parts), np.argsort(places)))
+    return _Entries(positions, indexing.scatter_add(_joined(parts), places, 0, positions.size))
+
+
+def _spread(entries: _Entries, node: Node) -> Term:
+    positions, values = entries
+    if not positions.size:
+        return zeros(node.shape, node.dtype)
+    whole = values if positions.size == node.size else indexing.scatter_add(values, positions, 0, node.size)
+    return layout.reshape(whole, node.shape)
