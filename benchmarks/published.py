@@ -1,13 +1,9 @@
 """How many published NumPy functions diface differentiates unchanged, beside autograd.
 
-    pip install autograd opfunu pytest statsmodels "setuptools<81"
-    python benchmarks/published.py [--backends tape jax] [--only TEXT] [--verbose]
+    pip install -r benchmarks/requirements.txt
+    python benchmarks/published.py [--backends tape jax] [--only TEXT] [--write]
 
-The sample is chosen by rule, in published_sample.py. A function is left out only if it fails on plain
-arrays, is random or constant, or has no reference: differences at several steps that agree with each other (and are
-not contradicted by diface and autograd alike, as on a Weierstrass function; those are named). Each
-derivative is then right, refused (any exception, or NaN) or wrong. autograd gets a second try, with
-``autograd.numpy`` put in the place of ``np`` throughout the function's package.
+The sample is chosen by rule, in published_sample.py. The exit status is 1 unless at least 95% are right and none wrong.
 """
 
 import argparse
@@ -21,9 +17,15 @@ import autograd.numpy
 import numpy as np
 
 import diface as di
+import report
 from published_sample import sample
 
 TOLERANCE = 1e-5
+PACKAGES = ["numpy", "scipy", "opfunu", "statsmodels", "autograd"]
+VERDICTS = ("right", "refused", "wrong")
+METHOD = """Each function is imported as published, and its gradient is held against differences of the plain function to 1e-5.
+The cells count right / refused (any exception, or NaN) / wrong. autograd gets a second try, with `autograd.numpy` in
+the place of `np` throughout the function's package."""
 
 
 def difference(f, x, v):
@@ -44,17 +46,41 @@ def difference(f, x, v):
     return np.nan
 
 
+class NoReference(Exception):
+    """Why a function is left out. That is settled before any tool has seen it."""
+
+
+def names_called(f, x):
+    names = set()
+    sys.setprofile(lambda frame, event, _: names.add(frame.f_code.co_name))
+    try:
+        f(x)
+    finally:
+        sys.setprofile(None)
+    return " ".join(names)
+
+
 class Problem:
     """A function, reduced to a scalar by random weights, with its slopes along three random directions."""
 
     def __init__(self, f, x):
         rng, self.f, self.x = np.random.default_rng(0), f, np.asarray(x, float)
-        y = np.array(f(self.x.copy()))
+        try:
+            y = np.array(f(self.x.copy())) * 1.0
+        except Exception:
+            raise NoReference("it fails on the plain arrays tried") from None
+        if not np.isfinite(y).all():
+            raise NoReference("it is not finite at the point")
+        if not np.array_equal(y, f(self.x.copy())):
+            raise NoReference("it is random")
+        if "weierstrass" in names_called(f, self.x.copy()):
+            raise NoReference("it holds a Weierstrass function, whose ripples are finer than any difference")
         self.weights = rng.normal(size=y.shape)
         self.directions = rng.normal(size=(3, *self.x.shape)) * np.maximum(abs(self.x), 0.01)
         self.slopes = np.array([difference(self.plain, self.x, v) for v in self.directions])
         self.scale = abs(self.slopes).max()
-        self.usable = np.array_equal(y, f(self.x.copy())) and np.isfinite(self.scale)
+        if not np.isfinite(self.scale):
+            raise NoReference("it is flat at the point, or its differences do not settle")
 
     def plain(self, x):
         return np.sum(self.weights * np.real(self.f(x)))
@@ -105,43 +131,55 @@ def with_autograd(problem, package):
         return problem.verdict(gradient)
 
 
+def summary(counts, left_out, tools):
+    def cell(count, tool):
+        row = [count[tool, verdict] for verdict in VERDICTS]
+        return f"{' / '.join(map(str, row))} ({row[0] / max(1, sum(row)):.1%})"
+
+    rows = [
+        [group, str(count["left out"]), *(cell(count, t) for t in tools)] for group, count in counts.items()
+    ]
+    reasons = [f"- {len(names)} because {why}: {', '.join(names)}." for why, names in left_out.items()]
+    return "\n\n".join(
+        [
+            METHOD,
+            report.table(["sample", "left out", *tools], rows),
+            "A function is left out only where there is nothing to hold its derivative against:",
+            "\n".join(reasons),
+            f"`python benchmarks/published.py`. {report.machine(PACKAGES)}",
+        ]
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--backends", nargs="+", default=["tape"])
-    parser.add_argument("--only", default="", help="run the functions whose name holds this text")
-    parser.add_argument("--verbose", action="store_true", help="say why a function was refused or left out")
+    parser.add_argument("--only", default="", help="run the functions whose group or name holds this text")
+    parser.add_argument("--write", action="store_true", help="put the result in docs/performance.md")
     options = parser.parse_args()
-    tools = [*options.backends, "autograd"]
-    counts = collections.defaultdict(collections.Counter)
+    counts, left_out = collections.defaultdict(collections.Counter), collections.defaultdict(list)
     for group, name, f, x in sample():
         if options.only not in f"{group} {name}":
             continue
-        problem = None
-        with contextlib.suppress(Exception):
+        try:
             problem = Problem(f, x)
-        if problem is None or not problem.usable:
+        except NoReference as reason:
             counts[group]["left out"] += 1
-            if options.verbose:
-                print(f"{name}: left out")
+            left_out[str(reason)].append(f"`{name}`")
             continue
-        verdicts = {backend: with_diface(problem, backend) for backend in options.backends}
-        verdicts["autograd"] = with_autograd(problem, group.partition(" ")[0].lower())
-        if len(set(verdicts.values())) == 1 and verdicts["autograd"][0] == "wrong":
-            print(f"{name}: left out, since diface and autograd agree to 8 digits against the differences")
-            counts[group]["left out"] += 1
-            continue
-        for tool, (verdict, why) in verdicts.items():
-            counts[group][tool, verdict] += 1
-            if verdict != "right" and tool != "autograd":
-                print(f"{name} on {tool}: {verdict}: {why if options.verbose else why.splitlines()[0]}")
-    counts["all"] = sum(counts.values(), collections.Counter())
-    print(f"\n| right / refused / wrong | left out | {' | '.join(tools)} |\n|---|---|{'---|' * len(tools)}")
-    for group, count in counts.items():
-        rows = [[count[tool, verdict] for verdict in ("right", "refused", "wrong")] for tool in tools]
-        cells = [f"{' / '.join(map(str, row))} ({row[0] / max(1, sum(row)):.1%})" for row in rows]
-        print(f"| {group} | {count['left out']} | {' | '.join(cells)} |")
+        counts[group]["autograd", with_autograd(problem, group.partition(" ")[0].lower())[0]] += 1
+        for backend in options.backends:
+            verdict, why = with_diface(problem, backend)
+            counts[group][backend, verdict] += 1
+            if verdict != "right":
+                print(f"{name} on {backend}: {verdict}: {why}")
+    total = counts["all"] = sum(counts.values(), collections.Counter())
+    print(text := summary(counts, left_out, [*options.backends, "autograd"]))
+    if options.write:
+        report.write_section("published", text)
+    return any(total[b, "wrong"] or 19 * total[b, "refused"] > total[b, "right"] for b in options.backends)
 
 
 if __name__ == "__main__":
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        main()
+        sys.exit(main())

@@ -1,6 +1,6 @@
 """Accuracy and cost of adaptive finite differences on the Jacobians of NIST's 27 regressions.
 
-    python benchmarks/richardson.py [folder of NIST's .dat files, by default ../shared/nist]
+    python benchmarks/richardson.py [--write] [folder of NIST's .dat files, by default ../shared/nist]
 
 Each Jacobian is taken at the certified parameters, with every library's defaults. The reference is the
 complex step, which is exact for these models. A problem's error is that of its worst column, relative to
@@ -8,6 +8,7 @@ the column's largest entry. The exit status is 1 unless diface is at least as ac
 in the median and at worst, with no more calls of f.
 """
 
+import argparse
 import re
 import sys
 import warnings
@@ -18,6 +19,9 @@ import numpy as np
 import scipy.differentiate
 
 import diface as di
+from report import machine, table, write_section
+
+NIST = Path(__file__).resolve().parents[2] / "shared" / "nist"
 
 
 def read_problem(path):
@@ -45,7 +49,7 @@ def with_scipy(f, x):
 LIBRARIES = {
     "diface": lambda f, x: di.jacobian(f, x, backend=di.FiniteDiff("richardson")),
     "numdifftools": lambda f, x: numdifftools.Jacobian(f)(x),
-    "scipy": with_scipy,
+    "scipy.differentiate": with_scipy,
 }
 
 
@@ -59,31 +63,45 @@ def measure(jacobian, f, x):
     return np.nan_to_num(error, nan=np.inf), len(points)
 
 
-def show(label, cells):
-    print(f"{label:<10}" + "".join(f"{error:>16.1e}{calls:>7.0f}" for error, calls in cells))
+def summary(errors, calls):
+    rows = [
+        [
+            name,
+            f"{np.median(e):.0e}",
+            f"{e.max():.0e}",
+            f"{np.sum(e <= 1e-10)} of {len(e)}",
+            f"{c.sum():,.0f}",
+        ]
+        for name, e, c in zip(LIBRARIES, errors.T, calls.T)
+    ]
+    header = ["library", "median error", "worst error", "right to 1e-10", "calls of f in all"]
+    against = [
+        f"Against {name}, diface is at least as accurate on {np.sum(errors[:, 0] <= errors[:, k])} problems, "
+        f"and takes no more calls on {np.sum(calls[:, 0] <= calls[:, k])}."
+        for k, name in list(enumerate(LIBRARIES))[1:]
+    ]
+    return "\n\n".join([table(header, rows), " ".join(against), machine(["numpy", "scipy", "numdifftools"])])
 
 
-def main(folder):
-    paths = sorted(folder.glob("*.dat"))
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", nargs="?", type=Path, default=NIST, help="where NIST's .dat files are")
+    parser.add_argument("--write", action="store_true", help="put the summary in docs/performance.md")
+    options = parser.parse_args()
+    paths = sorted(options.folder.glob("*.dat"))
     if not paths:
-        sys.exit(f"There are no .dat files in {folder}.")
-    print(f"{'':<10}" + "".join(f"{name:>16}{'calls':>7}" for name in LIBRARIES))
-    table = np.array([[measure(j, *read_problem(path)) for j in LIBRARIES.values()] for path in paths])
-    for path, row in zip(paths, table):
-        show(path.stem, row)
-    errors, calls = table[..., 0], table[..., 1]
-    median, worst, total = np.median(errors, axis=0), errors.max(axis=0), calls.sum(axis=0)
-    show("median", zip(median, np.median(calls, axis=0)))
-    show("worst", zip(worst, calls.max(axis=0)))
-    for k, name in list(enumerate(LIBRARIES))[1:]:
-        print(
-            f"Against {name}: as accurate on {np.sum(errors[:, 0] <= errors[:, k])} of {len(paths)} problems,"
-            f" no more calls on {np.sum(calls[:, 0] <= calls[:, k])}, {total[0]:.0f} calls in all against "
-            f"{total[k]:.0f}."
-        )
-    return int(any(figures[0] > figures.min() for figures in (median, worst, total)))
+        sys.exit(f"There are no .dat files in {options.folder}.")
+    figures = np.array([[measure(j, *read_problem(path)) for j in LIBRARIES.values()] for path in paths])
+    print(f"{'':<10}" + "".join(f"{name:>22}{'calls':>7}" for name in LIBRARIES))
+    for path, row in zip(paths, figures):
+        print(f"{path.stem:<10}" + "".join(f"{error:>22.1e}{calls:>7.0f}" for error, calls in row))
+    errors, calls = figures[..., 0], figures[..., 1]
+    print("\n" + (text := summary(errors, calls)))
+    if options.write:
+        write_section("richardson", text)
+    measures = np.median(errors, axis=0), errors.max(axis=0), calls.sum(axis=0)
+    return int(any(by_library[0] > by_library.min() for by_library in measures))
 
 
 if __name__ == "__main__":
-    default = Path(__file__).resolve().parents[2] / "shared" / "nist"
-    sys.exit(main(Path(sys.argv[1]) if sys.argv[1:] else default))
+    sys.exit(main())

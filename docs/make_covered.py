@@ -21,6 +21,7 @@ MODULES = [
     "scipy.special",
     "scipy.linalg",
     "scipy.fft",
+    "scipy.fftpack",
     "scipy.stats",
     "scipy.integrate",
     "scipy.interpolate",
@@ -34,8 +35,8 @@ MODULES = [
     "operator",
     "statistics",
 ]
-# Sparse matrices and pandas have a page and tests of their own.
-ELSEWHERE = ("scipy.sparse", "pandas")
+# These rules only report or take note, and differentiate nothing.
+UNLISTED = "diface_tape.surface.reporting"
 
 
 def look_up(name):
@@ -63,7 +64,11 @@ def _public_names():
 def registered():
     """Each function that has a rule and a public name, with its names."""
     load_rules(everything=True)
-    functions = [*(entry.function for entry in COVERED.values()), *BY_UFUNC, *COMPOSED]
+    functions = [
+        *(e.function for e in COVERED.values() if getattr(e.rule, "__module__", None) != UNLISTED),
+        *BY_UFUNC,
+        *COMPOSED,
+    ]
     names = _public_names()
     return [(function, names[id(function)]) for function in functions if id(function) in names]
 

@@ -23,7 +23,7 @@ from diface.protocol import (
     to_numpy,
     warn,
 )
-from diface_finite_diff.calling import Caller, is_live
+from diface_finite_diff.calling import Caller, is_live, private
 from diface_finite_diff.complex_step import complex_step
 from diface_finite_diff.derivatives import Bend, Curvature, Derivative, Images, Slope
 from diface_finite_diff.direct import DirectJacobian, suits
@@ -115,6 +115,9 @@ class FiniteDiff(Backend):
             return None
         stencil = FORWARD if self.method == "forward" else CENTRAL[1]
         jacobian = DirectJacobian(direct, stencil, arrays[0], ys[0], lambda arrays: self.run(task, arrays))
+        with caller.precision():
+            if not jacobian.is_like_y(direct(*map(private, arrays))):  # It is a container around one array.
+                return None
         task.notes.update(executor="python", mode="forward")
 
         def build(wanted: Sequence[int]) -> Executable:
@@ -150,11 +153,11 @@ class FiniteDiff(Backend):
         ys, aux = f(xs)
         if _is_nested(xs, ys):
 
-            def gradient(xs: Arrays) -> Value:
-                return gradient_of(self._nested_slope(f, xs, f(xs)[0], 2), xs), []
+            def gradient(at: Arrays) -> Value:
+                return gradient_of(self._nested_slope(f, at, f(at)[0], xs), at), []
 
             first = gradient(xs)[0]
-            return (ys, aux), first, self._nested_slope(gradient, xs, first, 2)
+            return (ys, aux), first, self._nested_slope(gradient, xs, first, xs)
         near = self._neighbourhood(f, xs, ys, 2)
         first = Slope(near, self._along, self._finish).gradient()
         return (near.sampler.ys, aux), first, Curvature(near, self._along, self._finish)
@@ -164,17 +167,17 @@ class FiniteDiff(Backend):
         ys, aux = f(xs)
         if _is_nested(xs, ys):
 
-            def slope(xs: Arrays) -> Value:
-                return self._nested_slope(f, xs, f(xs)[0], 2)(ones), []
+            def slope(at: Arrays) -> Value:
+                return self._nested_slope(f, at, f(at)[0], xs)(ones), []
 
             first = slope(xs)[0]
-            return (ys, aux), first, self._nested_slope(slope, xs, first, 2)(ones)
+            return (ys, aux), first, self._nested_slope(slope, xs, first, xs)(ones)
         near = self._neighbourhood(f, xs, ys, 2)
         first, second = (kind(near, self._along, self._finish)(ones) for kind in (Slope, Bend))
         return (near.sampler.ys, aux), first, second
 
-    def _nested_slope(self, f: Function, xs: Arrays, ys: Arrays, depth: int = 1) -> NestedSlope:
-        return NestedSlope(f, xs, ys, self.method == "forward", self.step, self.bounds, depth)
+    def _nested_slope(self, f: Function, xs: Arrays, ys: Arrays, centre: Arrays | None = None) -> NestedSlope:
+        return NestedSlope(f, xs, ys, self.method == "forward", self.step, self.bounds, centre)
 
     def _neighbourhood(self, f: Function, xs: Arrays, ys: Arrays, order: int) -> Neighbourhood:
         sampler = Sampler(f, xs, ys, self.executor, self.progress)

@@ -46,7 +46,7 @@ class DirectJacobian:
     def __call__(self, x: np.ndarray, *data: Array) -> Arrays | None:
         f, stencil, flat = self._f, self._stencil, x.ravel()
         y = f(x.copy(), *map(private, data))
-        if not self._is_like_y(y):
+        if not self.is_like_y(y):
             return None
         y, size = np.array(y), np.abs(flat)
         scale = size + (size == 0)
@@ -59,7 +59,7 @@ class DirectJacobian:
         with np.errstate(all="ignore"):
             for k, point in enumerate(points):
                 value = f(point, *map(private, data))
-                if not self._is_like_y(value):
+                if not self.is_like_y(value):
                     return self._general([x, *data])
                 values[k] = value
             changes = (values - y).reshape(len(flat), len(stencil.offsets), -1)
@@ -72,7 +72,7 @@ class DirectJacobian:
                     return self._general([x, *data])
         return [y, jacobian.reshape(self._shape + x.shape)]
 
-    def _is_like_y(self, value: Any) -> bool:
+    def is_like_y(self, value: Any) -> bool:
         if type(value) is np.ndarray:
             return value.shape == self._shape and value.dtype == np.float64
         return type(value) in _PLAIN and not self._shape

@@ -27,7 +27,11 @@ def namespace_of(arrays: Arrays) -> Any:
 
 
 class NestedSlope:
-    """The Jacobian of f at ``xs`` times a tangent. ``depth`` differences will be taken of one another."""
+    """The Jacobian of f at ``xs`` times a tangent.
+
+    Where two differences are taken of one another, ``centre`` is the point that they start from. It decides the
+    steps of both, since a step that changed from one to the other would show in the result.
+    """
 
     def __init__(
         self,
@@ -37,10 +41,11 @@ class NestedSlope:
         forward: bool,
         step: Numbers | None,
         bounds: tuple[Numbers, Numbers] | None,
-        depth: int = 1,
+        centre: Arrays | None,
     ) -> None:
-        self._f, self._xs, self._ys, self._depth = f, xs, ys, depth
-        self._stencil = FORWARD if forward and depth == 1 else CENTRAL[1]
+        self._f, self._xs, self._ys = f, xs, ys
+        self._centre, self._depth = (xs, 1) if centre is None else (centre, 2)
+        self._stencil = FORWARD if forward and self._depth == 1 else CENTRAL[1]
         self._eps = max(precision(array.dtype) for array in xs + ys)
         packing = Packing([np.empty(x.shape, str(x.dtype).removeprefix("torch.")) for x in xs])
         self._steps = self._box = None
@@ -59,7 +64,7 @@ class NestedSlope:
         # Each coordinate moves towards its farther bound: those that go with the tangent, then the others.
         stencil = ONE_SIDED[1] if self._stencil.is_central else FORWARD
         rising = [
-            _own(xp, upper) - x >= x - _own(xp, lower) for x, (lower, upper) in zip(self._xs, self._box)
+            _own(xp, upper) - x >= x - _own(xp, lower) for x, (lower, upper) in zip(self._centre, self._box)
         ]
         images = []
         for sign in (1.0, -1.0):
@@ -69,7 +74,7 @@ class NestedSlope:
 
     def _step(self, xp: Any, tangents: Arrays) -> Array:
         share, speeds = 1 / (self._depth + self._stencil.accuracy), []
-        for k, (x, v) in enumerate(zip(self._xs, tangents)):
+        for k, (x, v) in enumerate(zip(self._centre, tangents)):
             if 0 in x.shape:
                 continue
             if self._steps is None:

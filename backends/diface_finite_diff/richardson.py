@@ -180,7 +180,8 @@ class _Search:
         # Such as the tail of a peak, which is lost in rounding and negligible beside the rest.
         largest = magnitude[best.error < 0.1 * magnitude].max(initial=0)
         size = np.where(best.error <= 100 * best.rounding, np.fmax(size, self._near.eps**0.2 * largest), size)
-        only_noise = is_zero & (best.error * np.abs(best.step) ** self._order <= 1e-6 * tolerance)
+        widest = np.maximum(np.abs(best.step), abs(self._first))
+        only_noise = is_zero & (best.error * widest**self._order <= 1e-6 * tolerance)
         # Noise alone means zero beside something that is resolved. By itself it may hide all that matters.
         only_noise &= self._order == 2 or largest > 0
         fine = (best.error <= tolerance * size) | only_noise | (self._first_secant == 0)

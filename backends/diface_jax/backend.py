@@ -16,7 +16,7 @@ from diface_jax.devices import Placement, checked_option, find_devices, picklabl
 from diface_jax.native import inside_transformation
 from diface_jax.staging import Staged, Stager
 from diface_tape.jaxpr.calling import call_jax
-from diface_tape.jaxpr.precision import precision
+from diface_tape.jaxpr.precision import available, precision
 from diface_tape.record.follow import refuse_tensors
 from diface_tape.record.scope import current_scope
 
@@ -90,6 +90,8 @@ class JAX(Backend):
 
     def _with_form(self, task: Task, arrays: Arrays, once: bool, use: Callable[[Staged, Placement], T]) -> T:
         refuse_tensors(arrays, self.name)
+        for array in arrays:
+            available(getattr(array, "dtype", float))
         placement = Placement(find_devices(self.device), arrays)
         try:
             return Stager(task, arrays, once).apply(lambda staged: use(staged, placement))

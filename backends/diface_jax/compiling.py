@@ -12,7 +12,7 @@ from diface_jax.devices import Placement
 from diface_jax.opaque import reporting_failures
 from diface_jax.staging import Staged
 from diface_tape.jaxpr.precision import precision
-from diface_tape.jaxpr.tracing import unseen
+from diface_tape.jaxpr.tracing import jaxpr_of, unseen
 
 _MAX_EMBEDDED = 2**14
 """A constant of more entries is passed as an argument: XLA would copy it, and try to compute with it."""
@@ -38,9 +38,11 @@ def compile_task(task: Task, arrays: Arrays, staged: Staged, placement: Placemen
     with precision(staged.x64), placement.context():
         placed = placement.move(arrays)
         variables = placed[: task.n_active]
-        closed, x64 = jax.make_jaxpr(results)(*map(unseen, placed)), jax.config.jax_enable_x64
+        closed, x64 = jaxpr_of(results, *placed), jax.config.jax_enable_x64
         large = [i for i, const in enumerate(closed.consts) if _is_large(const)]
-        closed = closed.replace(consts=[_own(c, placement, i in large) for i, c in enumerate(closed.consts)])
+        closed = closed.replace(
+            consts=[_moved(c, placement) if i in large else c for i, c in enumerate(closed.consts)]
+        )
 
     def build(wanted: Sequence[int]) -> Executable:
         def derivative(*operands: Any) -> Any:
@@ -63,11 +65,11 @@ def _is_large(constant: Any) -> bool:
     return np.size(constant) > _MAX_EMBEDDED or not getattr(constant, "is_fully_addressable", True)
 
 
-def _own(constant: Any, placement: Placement, large: bool) -> Any:
-    """A constant where it will be used. For why it is not kept as it is, see `diface_tape.jaxpr.tracing`."""
-    if not isinstance(constant, np.ndarray):
-        return placement.move([constant])[0] if large else constant
-    return jax.device_put(np.asarray(constant), placement.everywhere) if large else constant.copy()
+def _moved(constant: Any, placement: Placement) -> Any:
+    """A large constant, where it will be used."""
+    if isinstance(constant, np.ndarray):
+        return jax.device_put(np.asarray(constant), placement.everywhere)
+    return placement.move([constant])[0]
 
 
 def _placed(jitted: Any, constants: tuple[Any, ...], placement: Placement) -> Callable[..., Any]:

@@ -88,14 +88,15 @@ def readable(array: Any) -> Any:
 
 
 def typed_like(seeds: Arrays, likes: Arrays) -> Arrays:
-    """On a mesh with explicit axes, the sharding is part of an array's type, and a seed's has to fit."""
-    pairs = ((seed, jax.typeof(like).sharding, like) for seed, like in zip(seeds, likes))
-    return [
-        jax.sharding.reshard(seed, like.sharding if is_on_device(like) else sharding)
-        if AxisType.Explicit in sharding.mesh.axis_types and jax.typeof(seed).sharding != sharding
-        else seed
-        for seed, sharding, like in pairs
-    ]
+    """With explicit mesh axes or in ``shard_map``, the layout is part of a type, and a seed's has to fit."""
+    return list(map(_typed_like, seeds, likes))
+
+
+def _typed_like(seed: Any, like: Any) -> Any:
+    sharding = jax.typeof(like).sharding
+    if AxisType.Explicit in sharding.mesh.axis_types and jax.typeof(seed).sharding != sharding:
+        seed = jax.sharding.reshard(seed, like.sharding if is_on_device(like) else sharding)
+    return seed + jax.numpy.zeros_like(like) if AxisType.Manual in sharding.mesh.axis_types else seed
 
 
 class Placement:

@@ -5,6 +5,7 @@ from types import FrameType
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal, get_opaque_trace_state
 
@@ -30,10 +31,21 @@ def trace(function: Function, inputs: Arrays, count: int) -> Any:
     return jaxpr_of(lambda *traced: function([*traced, *inputs[count:]]), *inputs[:count])
 
 
-def with_private_data(function: Function) -> Function:
-    """f may write to the NumPy arrays that it is given."""
-    return lambda arrays: function(
-        [unseen(private_copy(a)) if isinstance(a, np.ndarray) else a for a in arrays]
+def as_jax_code(function: Function) -> Function:
+    """f may write to the NumPy arrays that it is given, and return constants of any type."""
+
+    def call(arrays: Arrays) -> Value:
+        ys, aux = function([unseen(private_copy(a)) if isinstance(a, np.ndarray) else a for a in arrays])
+        return [jnp.asarray(unseen(y)) for y in ys], aux
+
+    return call
+
+
+def has_rough_products(jaxpr: Any) -> bool:
+    """Whether it has float32 products that a GPU, by default, rounds to about three digits."""
+    return any(
+        step.params.get("precision", True) is None and step.outvars[0].aval.dtype in (np.float32, np.complex64)
+        for step in equations(jaxpr)
     )
 
 

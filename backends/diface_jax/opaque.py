@@ -11,8 +11,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from diface.protocol import Arrays, Executable
-from diface.protocol._opaque import Opaque
+from diface.protocol import Arrays, Executable, Opaque
 from diface_jax.callbacks import host_call
 from diface_tape.jaxpr.replay import Step, equations, replays
 from diface_tape.primitives.opaque import OPAQUE

@@ -23,10 +23,7 @@ _NO_RULE = (NotImplementedError, ValueError, TypeError, AssertionError)
 
 def forward(f: Function, xs: Arrays, strict: bool) -> tuple[Value, LinearMap]:
     ys, push, aux = _explained(jax.linearize, f, xs)
-
-    @functools.cache
-    def runs_forward() -> bool:
-        return all(step.primitive.name != "custom_lin" for step in equations(jax.make_jaxpr(push)(xs)))
+    runs_forward = functools.cache(lambda: _runs_forward(push, xs))
 
     def apply(tangents: Arrays) -> Arrays:
         tangents = typed_like(tangents, xs)
@@ -60,9 +57,19 @@ def reverse(f: Function, xs: Arrays, strict: bool) -> tuple[Value, LinearMap]:
                     "f has a jax.lax.while_loop, which has no reverse mode. Use mode='auto' or 'forward', or "
                     "backend='tape'."
                 ) from None
-        return _transposed_on_basis(forward(f, xs, strict=True)[1], xs, cotangents)
+        push = _explained(jax.linearize, f, xs)[1]
+        if not _runs_forward(push, xs):
+            raise NoRuleError(
+                "f has both a jax.lax.while_loop, which has no reverse mode, and a jax.custom_vjp function, "
+                "which has no forward mode. Use backend='tape'."
+            )
+        return _transposed_on_basis(lambda tangents: push(typed_like(tangents, xs)), xs, cotangents)
 
     return (ys, aux), lambda cotangents: _conjugated(apply(_conjugated(cotangents)))
+
+
+def _runs_forward(push: LinearMap, xs: Arrays) -> bool:
+    return all(step.primitive.name != "custom_lin" for step in equations(jax.make_jaxpr(push)(xs)))
 
 
 def _explained(transform: Callable[..., Any], f: Function, xs: Arrays) -> Any:

@@ -16,11 +16,12 @@ from diface import DifaceError, UnsupportedTypeError
 from diface.protocol import Arrays, ForeignCode, Function, Task, Value, is_tracer, library_of
 from diface_jax.devices import readable
 from diface_jax.lowering import evaluate
-from diface_jax.native import NotNative, same_jaxpr, trace, watched, with_private_data
+from diface_jax.native import NotNative, as_jax_code, has_rough_products, same_jaxpr, trace, watched
 from diface_tape.graph import ancestors
 from diface_tape.jaxpr.calling import NEEDS_VALUES
 from diface_tape.jaxpr.precision import needs_64_bits, precision
 from diface_tape.jaxpr.rules.control import loops_kept_whole
+from diface_tape.jaxpr.tracing import jaxpr_of
 from diface_tape.program import Program
 from diface_tape.record.blame import raised_by_user
 from diface_tape.record.follow import MIXED, NUMPY, Follower, not_repeatable
@@ -117,7 +118,7 @@ class Stager:
     @property
     def _function(self) -> Function:
         assert self._task.function is not None
-        return with_private_data(self._task.function)
+        return as_jax_code(self._task.function)
 
     def _traced(self) -> Staged | Exception:
         """f itself, or what goes wrong when JAX traces it."""
@@ -127,11 +128,27 @@ class Stager:
             if _is_deliberate(error):
                 raise
             return error
+        function = self._function
+        if has_rough_products(jaxpr) and self._makes_no_jax_call():
+            function = jax.default_matmul_precision("highest")(function)
         if any(map(is_tracer, jaxpr.consts)):
-            return Staged(self._function, None, self._x64 and self._enclosed, enclosed=True)
+            return Staged(function, None, self._x64 and self._enclosed, enclosed=True)
         if not self._once and not same_jaxpr(jaxpr, self._trace(self._x64)):
             raise not_repeatable()
-        return Staged(self._function, None, self._x64, self._enclosed)
+        return Staged(function, None, self._x64, self._enclosed)
+
+    def _makes_no_jax_call(self) -> bool:
+        """JAX can trace NumPy code such as ``np.sum(a @ x)``. Recording tells, and needs no values for it."""
+
+        def record(*variables: Any) -> None:
+            Stager(self._task, [*variables, *self._inputs[len(variables) :]], once=True)._recorded(NUMPY)
+
+        try:
+            with precision(self._x64):
+                jaxpr_of(record, *self._inputs[: self._task.n_active])
+        except (Exception, ForeignCode):
+            return False
+        return True
 
     def _despite(self, error: Exception, use: Callable[[Staged], T]) -> T:
         """JAX code that cannot be traced branches on values, holds NumPy code too, or is simply wrong."""

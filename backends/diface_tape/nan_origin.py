@@ -51,23 +51,20 @@ def find_nan_origin(task: Task, arrays: Arrays, order: int, unselected: bool) ->
     """
     lines = _Lines()
     scope = _NotingScope(lines)
-    try:
-        with using(scope), np.errstate(all="ignore"):
-            inputs = add_inputs(scope, arrays[: task.n_inputs])
-            variables = [variable(node) for node in inputs[: task.n_active]]
-            # JAX code is followed call by call, because a jaxpr would not keep its lines.
-            follower = Follower(task, arrays, (NUMPY, MIXED))
-            ys, _ = follower([*map(wrap, variables), *arrays[task.n_active : task.n_inputs]])
-            outputs = [term(y) for y in ys]
-            last_value = max((y.serial for y in outputs if type(y) is Node), default=0)
-            for seed in range(order):
-                outputs = _tangents(variables, outputs, lines, np.random.default_rng(seed))
-            found = _explain(outputs, lines, last_value)
-            if found is None and unselected:
-                found = _explain_unselected(ancestors(outputs, variables[0].serial), lines, last_value)
-            return found
-    finally:
-        scope.is_open = False
+    with using(scope), np.errstate(all="ignore"):
+        inputs = add_inputs(scope, arrays[: task.n_inputs])
+        variables = [variable(node) for node in inputs[: task.n_active]]
+        # JAX code is followed call by call, because a jaxpr would not keep its lines.
+        follower = Follower(task, arrays, (NUMPY, MIXED))
+        ys, _ = follower([*map(wrap, variables), *arrays[task.n_active : task.n_inputs]])
+        outputs = [term(y) for y in ys]
+        last_value = max((y.serial for y in outputs if type(y) is Node), default=0)
+        for seed in range(order):
+            outputs = _tangents(variables, outputs, lines, np.random.default_rng(seed))
+        found = _explain(outputs, lines, last_value)
+        if found is None and unselected:
+            found = _explain_unselected(ancestors(outputs, variables[0].serial), lines, last_value)
+        return found
 
 
 def _tangents(

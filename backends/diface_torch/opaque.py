@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from diface.protocol import Arrays, to_numpy
-from diface.protocol._opaque import Opaque
+from diface.protocol import Arrays, Opaque, to_numpy
 
 
 def apply(operation: Opaque, arrays: Arrays) -> Any:

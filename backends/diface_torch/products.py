@@ -38,25 +38,35 @@ class Linearized:
 
     def __init__(self, f: Function, xs: Arrays, strict: bool) -> None:
         self._f, self._xs, self._strict = f, xs, strict
-        self._random_states = {
-            device: _random_state(device) for device in {torch.device("cpu"), xs[0].device}
-        }
+        devices = {torch.device("cpu"), *(x.device for x in xs if not x.is_meta)}
+        self._random_states = {device: _random_state(device) for device in devices}
         watch = Watch()
         ys, self._vjp, aux = torch.func.vjp(lambda xs: watch.call(f, xs), xs, has_aux=True)
         self.value: Value = ys, aux
+        self._reverse_only = watch.saw_no_grad
         self.push, self.pull = Product(self._push, 2 * watch.n_bytes), Product(self._pull, 2 * watch.n_bytes)
 
     def _pull(self, cotangents: Arrays) -> Arrays:
-        return self._vjp(cotangents)[0]
+        try:
+            return self._vjp(cotangents)[0]
+        except RuntimeError as error:
+            if "derivative for" not in str(error):
+                raise
+            raise NoRuleError(
+                f"torch has no rule for a part of f: {error!s:.200}\nUse backend='finite_diff', or "
+                "diface.SecondOrder('finite_diff', 'torch') if only the second derivative is missing."
+            ) from error
 
     def _push(self, tangents: Arrays) -> Arrays:
+        if self._reverse_only:
+            return self._push_by_pulling(tangents)
         try:
             with self._same_random_numbers(), Watch():
                 ys, images = torch.func.jvp(lambda xs: self._f(xs)[0], (self._xs,), (tangents,))
         except NotImplementedError as error:
             if self._strict:
                 raise NoRuleError(f"{error!s:.200}\nUse mode='auto' or 'reverse'.") from error
-            return [self._push_by_pulling(tangents, position) for position in range(len(self.value[0]))]
+            return self._push_by_pulling(tangents)
         if not all(map(_agree, ys, self.value[0])):
             raise NoRuleError(
                 "f gave another result when torch ran it again for a forward product: it keeps state, or what it "
@@ -64,7 +74,10 @@ class Linearized:
             )
         return images
 
-    def _push_by_pulling(self, tangents: Arrays, position: int) -> torch.Tensor:
+    def _push_by_pulling(self, tangents: Arrays) -> Arrays:
+        return [self._one_tangent(tangents, position) for position in range(len(self.value[0]))]
+
+    def _one_tangent(self, tangents: Arrays, position: int) -> torch.Tensor:
         """Each entry of an output's tangent is the inner product with a unit vector's pullback."""
         ys = self.value[0]
         y = ys[position]
@@ -116,7 +129,7 @@ def _set_random_states(states: dict[torch.device, torch.Tensor]) -> None:
 
 def _agree(again: torch.Tensor, before: torch.Tensor) -> bool:
     """Equal but for rounding. Under the user's own ``vmap`` all rows are compared."""
-    if again.shape != before.shape or not before.numel():
+    if again.shape != before.shape or not before.numel() or before.is_meta:
         return again.shape == before.shape
     tolerance = torch.finfo(before.dtype).eps ** 0.5 * (1 + before.detach().abs().nan_to_num(0, 0).max())
     return not torch.func.debug_unwrap((again.detach() - before.detach()).abs() > tolerance).any()

@@ -12,16 +12,8 @@ from diface.protocol import Arrays, Function, Value, explain
 
 _ELSEWHERE = "For NumPy, math, SciPy or JAX code use backend='tape', 'jax' or 'finite_diff'."
 _TO_PLAIN = {"item", "tolist", "numpy", "__float__", "__complex__", "__array__", "__dlpack__"}
-_CONSTRUCTORS = {
-    "tensor",
-    "as_tensor",
-    "asarray",
-    "new_tensor",
-    "scalar_tensor",
-    "full",
-    "new_full",
-    "arange",
-}
+_CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor", "scalar_tensor", "full", "new_full"}
+_CONSTRUCTORS |= {"arange", "range", "linspace", "logspace"}
 _OTHER_LIBRARIES = {"numpy", "scipy", "jax", "equinox"}
 
 
@@ -45,6 +37,8 @@ class Watch(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.n_bytes = 0
+        self.saw_no_grad = False
+        """f computes with its variables under ``no_grad``, which torch's forward mode ignores."""
         self._refusal: NoRuleError | None = None
 
     def __torch_function__(
@@ -56,7 +50,7 @@ class Watch(TorchFunctionMode):
                 f"f turns a tensor that is being differentiated into plain numbers, with {name.strip('_')}().",
                 f"Use torch's own functions, or detach() a value that is only shown. {_ELSEWHERE}",
             )
-        result = func(*map(usable, args), **kwargs)
+        result = func(*map(_usable, args), **{key: _usable(value) for key, value in kwargs.items()})
         if name in _CONSTRUCTORS and not _carries_derivative(result):
             given = [*args[name.startswith("new_") :], *kwargs.values()]
             if _carries_derivative(given) and (result.is_floating_point() or result.is_complex()):
@@ -66,6 +60,8 @@ class Watch(TorchFunctionMode):
                 )
         if isinstance(result, torch.Tensor):
             self.n_bytes += result.numel() * result.element_size()
+            if not torch.is_grad_enabled() and _carries_derivative([*args, *kwargs.values()]):
+                self.saw_no_grad = True
         return result
 
     def _refuse(self, cause: str, way_out: str) -> NoRuleError:
@@ -89,8 +85,10 @@ class Watch(TorchFunctionMode):
         return value
 
 
-def usable(value: Any) -> Any:
+def _usable(value: Any) -> Any:
     """A tensor that was made under ``inference_mode`` cannot be saved for a derivative, but a copy can."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_usable, value))
     return value.clone() if isinstance(value, torch.Tensor) and value.is_inference() else value
 
 

@@ -36,22 +36,21 @@ class Call:
         if not callable(request.f):
             raise UnsupportedTypeError(f"f must be callable, not a {type(request.f).__name__}.")
         self.request, argnums = request, request.argnums
-        single = type(argnums) is int and 0 <= argnums < len(args)
-        self.positions = positions = [argnums] if single else _positions(argnums, len(args))  # type: ignore[list-item]
+        self.positions = positions = _positions(argnums, len(args))
         flattener, structures = Flattener(), []
         for i, arg in enumerate(args):
             structures.append(flattener.add(arg, VARIABLE if i in positions else DATA, i))
         self.structures = tuple(structures)
         self.objects, active = flattener.objects, flattener.active
         self.n_active = len(active)
-        if single or not isinstance(argnums, tuple | list):
+        if type(argnums) is int or not isinstance(argnums, tuple | list):
             self.x: Structure = structures[positions[0]]
         else:
             self.x = Branch(SEQUENCES, Same(tuple), tuple(structures[i] for i in positions))
             active = self._reorder(active, sorted(positions), positions)
         self.arrays: Arrays = active + flattener.passive
         self.x_leaves = active_leaves(self.x)
-        if not (single and active) or request.operator.scalar_x:
+        if len(positions) > 1 or not active or request.operator.scalar_x:
             self._check()
 
     def _reorder(self, active: Arrays, source: list[int], target: list[int]) -> Arrays:
@@ -90,6 +89,8 @@ class Call:
 
 
 def _positions(argnums: ArgNums, count: int) -> list[int]:
+    if type(argnums) is int and 0 <= argnums < count:
+        return [argnums]
     numbers = list(argnums) if isinstance(argnums, tuple | list) else [argnums]
     for number in numbers:
         if not isinstance(number, int | np.integer):

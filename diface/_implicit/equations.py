@@ -9,12 +9,11 @@ import numpy as np
 from diface._core import operators
 from diface._core.plan import Combination
 from diface._core.registry import BackendLike, load
-from diface._errors import ConvergenceError, NoRuleError, ShapeError, UnsupportedTypeError
+from diface._errors import ConvergenceError, DifaceError, NoRuleError, ShapeError, UnsupportedTypeError
 from diface._implicit.factors import Factors
-from diface._rules.black_box import followed
 from diface._rules.closure import Closure
 from diface._rules.layout import Layout, as_leaf, join
-from diface._rules.live import cast, in_library, owner
+from diface._rules.live import cast, followed, in_library, owner
 from diface._rules.operation import Reused
 from diface._values.flatten import Role
 from diface._values.leaves import convert
@@ -168,19 +167,33 @@ class AtParameters:
         self.equations, self.parameters, self._direct = equations, parameters, direct
         self.eps = float(max(np.finfo(side.dtype).eps for side in (equations.unknowns, equations.output)))
         self.is_minimum = equations.problem.kind == "argmin"
+        self.refusal: Exception | None = None
+        """The first error that f raised. A solver takes it for NaN, and looks for a solution elsewhere."""
 
-    def value(self, x: np.ndarray) -> Any:
+    def _or_nan(self, function: Callable[[], Array], shape: tuple[int, ...]) -> np.ndarray:
+        try:
+            return np.array(to_numpy(function()), float)
+        except (ArithmeticError, ValueError) as error:
+            if isinstance(error, DifaceError):
+                raise
+            # What `math` raises where NumPy gives NaN or infinity is no error of f's own.
+            if self.refusal is None and not str(error).startswith(("math domain", "math range")):
+                self.refusal = error
+            return np.full(shape, np.nan)
+
+    def value(self, x: np.ndarray) -> np.ndarray:
+        return self._or_nan(lambda: self._value(x), () if self.is_minimum else x.shape)
+
+    def _value(self, x: np.ndarray) -> Array:
         equations = self.equations
         if equations.library == "jax" and equations.inner == "auto":
-            found = equations.on_host("value", x, self.parameters)
-        else:
-            found = self._direct(in_library(x.astype(equations.unknowns.dtype), equations.library))
-        return np.array(to_numpy(found), float)
+            return equations.on_host("value", x, self.parameters)
+        return self._direct(in_library(x.astype(equations.unknowns.dtype), equations.library))
 
     def residual(self, x: np.ndarray) -> np.ndarray:
         if not self.is_minimum:
             return self.value(x)
-        return np.array(to_numpy(self.equations.on_host("gradient", x, self.parameters)), float)
+        return self._or_nan(lambda: self.equations.on_host("gradient", x, self.parameters), x.shape)
 
     def jacobian(self, x: np.ndarray) -> Any:
         return self.equations.jacobian(x, self.parameters)

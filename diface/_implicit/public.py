@@ -37,8 +37,8 @@ def root(
         ``"newton"`` for more than 500 unknowns.
     tol
         The solver's answer is accepted if no entry of the residual exceeds ``tol``, or if a Newton step
-        would move no unknown by more than ``tol * (1 + abs(x))``. By default only the second counts, with
-        6e-6 in float64. Newton steps then refine the answer to full precision.
+        would move no unknown by more than ``tol * (1 + abs(x))``. By default only the step counts: about
+        6e-6 of x's scale in float64. Newton steps then refine the answer to full precision.
     backend
         What differentiates f itself, such as ``"finite_diff"`` where f is compiled code.
     solver

@@ -3,7 +3,6 @@
 Each returns its last point, and leaves the verdict to `accept`.
 """
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from diface._errors import ConvergenceError, OptionError
-from diface._implicit.acceptance import accept, size
+from diface._implicit.acceptance import accept, probe_start, size
 from diface._implicit.equations import AtParameters, Problem
 
 _MAX_STEPS = 200
@@ -42,14 +41,14 @@ def check_method(problem: Problem) -> None:
 
 
 def search(at: AtParameters, start: np.ndarray) -> np.ndarray:
-    """The first point that is accepted. If there is none, the first solver's failure is raised."""
+    """The first point that is accepted. If there is none, f's error or the first solver's is raised."""
     failures = []
     for x in _attempts(at, start):
         try:
             return accept(at, x, start, must_be_close=False)
         except ConvergenceError as error:
             failures.append(error)
-    raise failures[0]
+    raise at.refusal or failures[0]
 
 
 def _attempts(at: AtParameters, start: np.ndarray) -> Iterator[np.ndarray]:
@@ -63,10 +62,17 @@ def _attempts(at: AtParameters, start: np.ndarray) -> Iterator[np.ndarray]:
     starts = [start]
     if problem.kind == "fixed_point" and (iterated := _iterate(at, start, _MAX_STEPS)) is not None:
         starts.insert(0, iterated)
-    methods = ("trust-exact", "newton", "bfgs") if at.is_minimum else ("hybr", "newton", "lm")
+    methods: tuple[str, ...] = (
+        ("trust-exact", "newton", "bfgs") if at.is_minimum else ("hybr", "newton", "lm")
+    )
+    if at.equations.is_large:
+        methods = ("newton", "l-bfgs-b") if at.is_minimum else ("newton",)
     for x in starts:
-        for method in ("newton",) if at.equations.is_large else methods:
+        for method in methods:
             yield _run(at, method, x)
+    # A guess of zero often makes the Jacobian singular, so that no method can leave it.
+    if not np.isfinite(at.factors(start).solve(residual)).all():
+        yield _run(at, "newton", start + 1e-2 * (1 + abs(start)) * probe_start(start.size))
 
 
 def _run(at: AtParameters, method: str, start: np.ndarray) -> np.ndarray:
@@ -84,17 +90,15 @@ def _run(at: AtParameters, method: str, start: np.ndarray) -> np.ndarray:
 def _iterate(at: AtParameters, x: np.ndarray, count: int) -> np.ndarray | None:
     """Apply the map itself until it has nearly settled. None if it is not going to."""
     lengths: list[float] = []
-    with contextlib.suppress(OverflowError):
-        for _ in range(count):
-            step = at.residual(x)
-            lengths.append(size(step))
-            if not lengths[-1] <= 1e6 * lengths[0]:
-                return None
-            x = x + step
-            if lengths[-1] <= at.eps**0.4 * size(x):
-                return x
-        return x if max(lengths[-10:]) < max(lengths[-20:-10]) else None
-    return None
+    for _ in range(count):
+        step = at.residual(x)
+        lengths.append(size(step))
+        if not lengths[-1] <= 1e6 * lengths[0]:
+            return None
+        x = x + step
+        if lengths[-1] <= at.eps**0.4 * size(x):
+            return x
+    return x if max(lengths[-10:]) < max(lengths[-20:-10]) else None
 
 
 def _is_settled(x: np.ndarray, step: np.ndarray, eps: float) -> bool:
@@ -166,6 +170,8 @@ class _SciPy:
         return result
 
     def _dense(self, x: np.ndarray) -> np.ndarray:
+        if self._at.is_minimum and not np.isfinite(self._call(self._at.value, x)):
+            return np.eye(x.size)  # A trust region asks even at a point that it is going to reject.
         matrix = self._call(self._at.jacobian, x)
         return np.nan_to_num(
             matrix.toarray() if hasattr(matrix, "toarray") else matrix, posinf=1e100, neginf=-1e100
@@ -185,13 +191,14 @@ class _SciPy:
     def _minimize(self, method: str) -> np.ndarray:
         from scipy import optimize
 
-        at, derivatives = self._at, {}
+        at = self._at
+        derivatives: dict[str, Any] = {}
         if method not in _NO_GRADIENT:
             derivatives["jac"] = functools.partial(self._call, at.residual)
         if method in _DENSE_HESSIAN:
-            derivatives["hess"] = self._dense  # type: ignore[assignment]
+            derivatives["hess"] = self._dense
         if method in _HESSIAN_PRODUCTS:
-            derivatives["hessp"] = lambda x, v: self._call(at.factors, x).matrix @ v  # type: ignore[assignment]
+            derivatives["hessp"] = lambda x, v: self._call(at.factors, x).matrix @ v
 
         def objective(x: np.ndarray) -> float:
             value = float(self._call(at.value, x))

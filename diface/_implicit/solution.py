@@ -23,6 +23,9 @@ from diface._values.leaves import Spec, convert
 from diface._values.structure import describe, present
 from diface.protocol import Array, Arrays, is_complex, is_tracer, to_numpy
 
+_MAX_ON_DEVICE = 4096
+"""The device has only dense linear algebra. Larger systems are factorised on the host."""
+
 
 def solve(problem: Problem, f: Callable[..., Any], x0: Any, args: tuple[Any, ...], solver: Any) -> Any:
     _check(problem, f, solver)
@@ -97,9 +100,7 @@ class _OnEquations(Operation):
 
     @property
     def fits_device(self) -> bool:
-        from diface._implicit.on_device import MAX_UNKNOWNS
-
-        return self.size <= MAX_UNKNOWNS
+        return self.size <= _MAX_ON_DEVICE
 
     @contextlib.contextmanager
     def on_host(self, parameters: Sequence[Array]) -> Iterator[AtParameters]:
@@ -137,15 +138,17 @@ class Solution(_OnEquations):
                 return search(at, to_numpy(start).astype(float))
         with equations.opened(parameters) as (g, solver, passive):
             answer = solver(g, equations.unknowns.value(start, passive, vectors=True))
+        if equations.unknowns.is_number and getattr(answer, "shape", None) == (1,):
+            answer = answer[0]  # As SciPy's solvers return it.
         x = equations.read(answer, "What the solver returns", start)
-        verdict = _Verdict(equations, self.wide, self.arity)
+        verdict = _Verdict(equations, self.wide, self.arity + 1)
         if not is_tracer(start):
-            return verdict.compute(x, *parameters)
+            return verdict.compute(x, start, *parameters)
         from diface._implicit.on_device import accept_on_device
 
         x = in_library(x, "jax")
-        on_host = functools.partial(apply, verdict, [x, *parameters])
-        return accept_on_device(equations, x, parameters, on_host) if self.fits_device else on_host()
+        on_host = functools.partial(apply, verdict, [x, start, *parameters])
+        return accept_on_device(equations, x, start, parameters, on_host) if self.fits_device else on_host()
 
     def varying(self, perturbed: Sequence[int]) -> tuple[int, ...]:
         return tuple(i for i in perturbed if i)
@@ -166,15 +169,15 @@ def _agree_but_for_rounding(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 class _Verdict(_OnEquations):
-    """The answer of a user's solver, checked and refined on the host."""
+    """The answer of a user's solver, checked and refined on the host. The guess is its second operand."""
 
     def is_jax_code(self, operands: Sequence[Array]) -> bool:
         return False
 
     def compute(self, *arrays: Array) -> Array:
-        x = to_numpy(arrays[0]).astype(float)
-        with self.on_host(arrays[1:]) as at:
-            return accept(at, x, x, must_be_close=True)
+        x, start = (to_numpy(array).astype(float) for array in arrays[:2])
+        with self.on_host(arrays[2:]) as at:
+            return accept(at, x, start, must_be_close=True)
 
 
 class _Inverse(_OnEquations):

@@ -14,7 +14,7 @@ from diface._prepare.signature import signature_of
 from diface._prepare.variant import Variant
 from diface._values.containers import SEQUENCES, container_of
 from diface._values.leaves import Spec
-from diface._values.structure import Branch, Leaf, Same, Static, Structure
+from diface._values.structure import Branch, Leaf, Same, Static, Structure, walk
 from diface.protocol import Array, adapter
 
 Shortcut: TypeAlias = Callable[[tuple[Any, ...], Any], Any]
@@ -41,7 +41,7 @@ def make_shortcut(
             active[i] = checks.add(f"a{i}", structure, arg)
         arrays = [array for i in call.positions for array in active[i]] + checks.passive
         if variant.seed_structure is not None:
-            arrays.append(checks.add_seed(variant.seed_structure, call))
+            arrays += checks.add_seed(variant.seed_structure, call, args)
     except _NotPlain:
         return no_shortcut
     names, general = checks.names, variant.results.assembler(with_value)
@@ -125,17 +125,28 @@ class _Checks:
             active += self.add(f"{name}_{position}", part, child)
         return active
 
-    def add_seed(self, structure: Structure, call: Call) -> str:
+    def add_seed(self, structure: Structure, call: Call, args: tuple[Any, ...]) -> list[str]:
         if not isinstance(structure, Leaf):
-            raise _NotPlain
+            return self._add_tangent(structure, call, args)
         spec = structure.spec._replace(device=None)
         on_device = call.x_leaves[0].spec.kind == "jax"
         fits = self._fits("seed", call.arrays[0] if on_device else np.zeros(0), spec)
         if on_device or spec.shape or spec.dtype != np.dtype(float):
             self.conditions.append(fits)
-            return "seed"
+            return ["seed"]
         self.conditions.append(f"(type(seed) in doubles or {fits})")
-        return "array(seed)"
+        return ["array(seed)"]
+
+    def _add_tangent(self, structure: Structure, call: Call, args: tuple[Any, ...]) -> list[str]:
+        """A container is checked as x is, if all its leaves vary."""
+        varies = (isinstance(n, Branch) or (isinstance(n, Leaf) and n.active) for _, n in walk(structure))
+        if structure != call.x or not all(varies):
+            raise _NotPlain
+        variables = tuple(args[i] for i in call.positions)
+        several = isinstance(call.request.argnums, tuple | list)
+        arrays = self.add("seed", structure, variables if several else variables[0])
+        numbers = (leaf.spec.kind in ("python", "scalar") for leaf in call.x_leaves)
+        return [f"array({array})" if number else array for array, number in zip(arrays, numbers)]
 
     def _fits(self, name: str, example: Any, spec: Spec) -> str:
         def same(attribute: str, value: Any) -> str:

@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from diface._errors import NoRuleError
-from diface._rules.holders import Holder, holder_of
+from diface._rules.holders import Holder, hidden_in, holder_of, is_followed
 from diface._rules.layout import as_leaf, as_real, from_real, plain_spec
-from diface._rules.live import is_live, resolve
+from diface._rules.live import resolve
 from diface._values.leaves import Spec, spec_of
-from diface.protocol import Arrays, explain, is_frozen
+from diface.protocol import Arrays, is_frozen
 
 _DEPTH = 32
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, np.ufunc)
@@ -42,13 +41,7 @@ class Closure:
         self._walk()
         for key in self._with_ancestors(set(self._slots)) & self._holders.keys():
             if not self._holders[key].can_be_copied:
-                raise NoRuleError(
-                    explain(
-                        f"A value that is being differentiated is kept in {self._holders[key].obj!r:.80}, "
-                        "where a solver or a wrapped function would lose its derivative.",
-                        "Pass it as an argument instead.",
-                    )
-                )
+                raise hidden_in(self._holders[key].obj)
 
     def _walk(self) -> None:
         level = [self._root]
@@ -58,13 +51,13 @@ class Closure:
                 key = id(obj)
                 if key in self._holders or key in self._slots or key in self._arrays:
                     continue
-                if is_live(value := resolve(obj)):
+                if is_followed(value := resolve(obj)):
                     self._slots[key] = len(self.values)
                     self.values.append(value)
                     self.specs.append(plain_spec(value, spec_of(value)))
-                elif isinstance(obj, np.ndarray) and obj.dtype != object:
+                elif isinstance(value, np.ndarray) and value.dtype != object:
                     self._arrays[key] = obj
-                elif (holder := holder_of(obj)) is not None:
+                elif (holder := holder_of(value)) is not None:
                     self._holders[key] = holder
                     for part in holder.parts.values():
                         if not isinstance(part, _ATOMS):

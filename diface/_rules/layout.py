@@ -25,13 +25,9 @@ def real_dtype(dtypes: list[np.dtype]) -> np.dtype:
 
 def join(arrays: Arrays, dtype: np.dtype) -> Array:
     parts = [cast(as_real(array).reshape((-1,)), dtype) for array in alike(arrays)]
-    return (
-        np.zeros(0, dtype)
-        if not parts
-        else parts[0]
-        if len(parts) == 1
-        else namespace(parts).concatenate(parts)
-    )
+    if not parts:
+        return np.zeros(0, dtype)
+    return parts[0] if len(parts) == 1 else namespace(parts).concatenate(parts)
 
 
 def plain_spec(array: Any, spec: Spec) -> Spec:
@@ -91,6 +87,10 @@ class Layout:
     def around(cls, structure: Structure, active: Arrays) -> "Layout":
         leaves = [node for _, node in walk(structure) if isinstance(node, Leaf) and node.active]
         return cls(structure, [plain_spec(array, leaf.spec) for array, leaf in zip(active, leaves)])
+
+    @property
+    def is_number(self) -> bool:
+        return isinstance(self.structure, Leaf) and not self.specs[0].shape
 
     def split(self, vector: Array) -> Arrays:
         return split(vector, self.specs)

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterator
@@ -9,8 +10,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from diface.protocol import Array, Arrays, Traced, is_tracer, library_of, to_numpy
-from diface.protocol._opaque import Opaque
+from diface.protocol import (
+    Array,
+    Arrays,
+    Opaque,
+    Traced,
+    adapter,
+    is_tracer,
+    jax_in_64_bits,
+    library_of,
+    to_numpy,
+)
 
 T = TypeVar("T")
 _ADAPTERS = {
@@ -33,10 +43,16 @@ def is_live(value: Any) -> bool:
 
 
 def resolve(value: Any) -> Any:
-    """What stands in for a plain array into which f has written recorded values. Anything else, as it is."""
-    if isinstance(value, np.ndarray) and "diface_tape" in sys.modules:
-        return _adapter("traced").resolve(value)
-    return value
+    """What stands in for a plain object into which f has written recorded values. Anything else, as it is."""
+    if adapter.get() is None or "diface_tape" not in sys.modules:
+        return value
+    return _adapter("traced").resolve(value)
+
+
+def followed(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A user's function, in the form that keeps hold of recorded values while there is a recording."""
+    adapt = adapter.get()
+    return function if adapt is None else adapt(function)
 
 
 def owner(arrays: Arrays) -> str:
@@ -45,6 +61,7 @@ def owner(arrays: Arrays) -> str:
     return next((library for library in _ADAPTERS if library in libraries), "numpy")
 
 
+@functools.cache
 def _adapter(library: Any) -> Any:
     return importlib.import_module(_ADAPTERS[library])
 
@@ -117,7 +134,7 @@ def _plain_jax(wide: bool) -> Iterator[None]:
     if jax is None:
         yield
         return
-    with jax.core.eval_context(), jax.enable_x64(wide or jax.config.jax_enable_x64):
+    with jax.core.eval_context(), jax_in_64_bits() if wide else contextlib.nullcontext():
         yield
 
 

@@ -1,6 +1,7 @@
 """What a Jacobian rule returns, as one matrix between real vectors."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from diface._rules.layout import Layout, map_leaves
 from diface._rules.live import alike, cast, is_live, namespace, resolve
 from diface._values.leaves import Spec
 from diface._values.seeds import match_seed
-from diface._values.structure import Leaf
-from diface.protocol import Array, is_complex
+from diface._values.structure import Branch, Leaf
+from diface.protocol import Array, is_complex, library_of
 
 
 def real_matrix(jacobian: Any, x: Layout, y: Layout, like: Array) -> Any:
@@ -20,6 +21,8 @@ def real_matrix(jacobian: Any, x: Layout, y: Layout, like: Array) -> Any:
         blocks = _from_sparse(jacobian, x, y, like)
         if not isinstance(blocks, list):
             return blocks
+    elif library_of(jacobian) and _is_ambiguous(x, y):
+        raise ShapeError("it is one array, but x is a container, so it needs a block for each of x's leaves.")
     else:
         expected = map_leaves(
             y.structure, lambda a: map_leaves(x.structure, lambda b: Leaf(_block(a.spec, b.spec), True))
@@ -31,6 +34,11 @@ def real_matrix(jacobian: Any, x: Layout, y: Layout, like: Array) -> Any:
     return xp.concatenate([xp.concatenate(row, axis=1) for row in rows])
 
 
+def _is_ambiguous(x: Layout, y: Layout) -> bool:
+    """Whether one array could have x's leaves along either its first axis or its last."""
+    return isinstance(x.structure, Branch) and isinstance(y.structure, Leaf) and bool(y.specs[0].shape)
+
+
 def _block(y: Spec, x: Spec) -> Spec:
     return Spec("numpy", y.shape + x.shape, np.result_type(y.dtype, x.dtype))
 
@@ -40,11 +48,11 @@ def _from_sparse(matrix: Any, x: Layout, y: Layout, like: Array) -> Any:
     rows, columns = (np.cumsum([0, *(math.prod(s.shape) for s in side.specs)]).tolist() for side in (y, x))
     if tuple(matrix.shape) != (rows[-1], columns[-1]):
         raise ShapeError(f"it has shape {matrix.shape}, but a sparse Jacobian has {(rows[-1], columns[-1])}.")
-    if isinstance(like, np.ndarray) and not is_live(matrix) and hasattr(matrix, "toarray"):
-        if not any(map(is_complex, x.specs + y.specs)):
-            return matrix.copy()
+    on_host = isinstance(like, np.ndarray) and not is_live(matrix) and hasattr(matrix, "toarray")
+    if on_host and not any(map(is_complex, x.specs + y.specs)):
+        return matrix.copy()
     dense = matrix.toarray() if hasattr(matrix, "toarray") else matrix.todense()
-    return [dense[a:b, c:d] for a, b in zip(rows, rows[1:]) for c, d in zip(columns, columns[1:])]
+    return [dense[a:b, c:d] for a, b in pairwise(rows) for c, d in pairwise(columns)]
 
 
 def _over_the_reals(block: Array, y: Spec, x: Spec, dtype: np.dtype) -> Array:

@@ -26,8 +26,7 @@ from diface._rules.live import (
     numpy_dtype,
     traced_by_jax,
 )
-from diface.protocol import Array, Arrays, is_tracer, library_of, to_numpy
-from diface.protocol._opaque import Opaque
+from diface.protocol import Array, Arrays, Opaque, is_tracer, library_of, to_numpy
 
 MAX_MATRIX = 2**24
 """The most entries that a Jacobian may have to be built only for speed."""
@@ -67,10 +66,9 @@ class Operation(Opaque):
         raise NotImplementedError
 
     def curvature(
-        self, adjoint: bool, operands: Arrays, first: Array, seeds: Array, pull: bool
+        self, first: "Derivative", positions: tuple[int, ...], operands: Arrays, seeds: Array, pull: bool
     ) -> Array | None:
-        """A product with the derivative of `push` or `pull` at the seeds ``first``, if there is a better way
-        than to differentiate their code."""
+        """`push` or `pull` for the derivative ``first``, if there is a better way than to differentiate it."""
         return None
 
     def derivative(self, positions: tuple[int, ...], operands: Sequence[Array]) -> "Derivative":
@@ -116,7 +114,7 @@ class Derivative(Operation):
         super().__init__()
         self.inherit(parent)
         self.name = f"the derivative of {parent.name}"
-        self._parent, self._positions, self._adjoint = parent, positions, of is not None
+        self._parent, self.positions, self.adjoint = parent, positions, of is not None
         self.size, self.arity = m if of is None else n, parent.arity + 2
         self._transposed = of or Derivative(parent, positions, n, m, self)
         self._products = Products(self.compute, "auto")
@@ -128,8 +126,8 @@ class Derivative(Operation):
         *operands, result, seeds = arrays
         if not seeds.shape[0] * seeds.shape[1] * self.size:
             return np.zeros((seeds.shape[0], self.size), self.dtype)
-        product = self._parent.pull if self._adjoint else self._parent.push
-        return product(self._positions, operands, result, seeds)
+        product = self._parent.pull if self.adjoint else self._parent.push
+        return product(self.positions, operands, result, seeds)
 
     def varying(self, perturbed: Sequence[int]) -> tuple[int, ...]:
         parent, count = self._parent, self._parent.arity
@@ -146,7 +144,7 @@ class Derivative(Operation):
 
     def _second(self, positions: tuple[int, ...], operands: Arrays, seeds: Array, pull: bool) -> Array:
         try:
-            direct = self._parent.curvature(self._adjoint, operands[:-2], operands[-1], seeds, pull)
+            direct = self._parent.curvature(self, positions, operands, seeds, pull)
             return self._products(positions, operands, seeds, pull) if direct is None else direct
         except NoRuleError as error:
             raise NoRuleError(

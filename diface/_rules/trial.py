@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -32,12 +33,14 @@ def try_out(function: Callable[..., Any], operands: Arrays, name: str) -> tuple[
     known = all(value is not None for value in values)
     failures = []
     for arrays in [values] if known else _stand_ins(operands, values):
-        for kind in {"jax": ("numpy", "jax"), "torch": ("torch", "numpy")}.get(library, ("numpy",)):
+        kinds = ["torch", "numpy"] if library == "torch" else ["numpy"]
+        for kind in kinds:
             try:
                 with _quiet() if not known or library == "torch" else contextlib.nullcontext():
-                    isolated(lambda: function(*(in_library(a, kind) for a in arrays)), wide=wide)  # noqa: B023
+                    isolated(_call_in, kind, function, arrays, wide=wide)
             except Exception as error:
                 failures.append(error)
+                kinds += [other for other in _may_want(error, library) if other not in kinds]
             else:
                 return kind, arrays if known else None
     if known:
@@ -49,6 +52,19 @@ def try_out(function: Callable[..., Any], operands: Arrays, name: str) -> tuple[
             "Let it return a result of the right shape for any input, or call it outside the transformation.",
         )
     ) from failures[0]
+
+
+def _call_in(library: str, function: Callable[..., Any], arrays: Arrays) -> None:
+    function(*(in_library(array, library) for array in arrays))
+
+
+def _may_want(error: Exception, library: str) -> list[str]:
+    """The libraries whose arrays may be what a function missed, as with ``x.at`` or ``torch.sin(x)``."""
+    wanted = {
+        "jax": library == "jax" or isinstance(error, AttributeError),
+        "torch": isinstance(error, AttributeError | TypeError),
+    }
+    return [name for name, likely in wanted.items() if likely and name in sys.modules]
 
 
 @contextlib.contextmanager

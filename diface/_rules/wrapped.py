@@ -1,19 +1,20 @@
 """`custom_rule`, `differentiate_with`, and the function that they return."""
 
 import functools
-import inspect
 import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
-from diface._core.call import ArgNums, Call, Request
-from diface._core.operator import VALUE
+from diface._core.call import ArgNums
 from diface._core.registry import BackendLike, load
 from diface._errors import OptionError, UnsupportedTypeError
-from diface._rules.black_box import BlackBox, Rules
+from diface._rules.arguments import Variables, by_position, is_followed_in, numbers_in
+from diface._rules.black_box import Rules
 from diface._rules.closure import Closure
-from diface._rules.live import is_live, isolated, resolve
+from diface._rules.delegated import Delegated
+from diface._rules.live import is_live, isolated
+from diface._rules.ruled import Ruled
 from diface.protocol import adapter
 
 
@@ -28,17 +29,15 @@ class Wrapped:
         rules = self._rules
         if adapter.get() is None and not Closure((args, kwargs)).values:
             return rules.fn(*args, **kwargs)
-        args, kwargs = _by_position(rules, args, kwargs)
-        positions = [number % len(args) for number in _numbers(rules.argnums)]
-        # Only the differentiated arguments are taken apart. The others may be anything.
-        variables = tuple(arg if i in positions else None for i, arg in enumerate(args))
-        others = tuple(None if i in positions else arg for i, arg in enumerate(args))
-        call = Call(Request(VALUE, rules.fn, rules.argnums, False), variables)
-        xs = [resolve(x) for x in call.arrays[: call.n_active]]
-        closure = Closure((others, call.arrays[call.n_active :], kwargs, rules))
+        args, kwargs = by_position(rules.fn, rules.argnums, args, kwargs)
+        # A backend needs no x. Without one that is being followed, those arguments may be anything.
+        has_x = rules.backend is None or is_followed_in(args, rules.argnums)
+        variables, xs, rest = Variables.of(args, rules.argnums if has_x else ())
+        closure = Closure((rest, kwargs, rules))
         if not closure.values and not any(map(is_live, xs)):
             return isolated(lambda: rules.fn(*args, **kwargs))
-        return BlackBox(getattr(self, "__name__", f"{rules.fn!r:.60}"), rules, call, xs, closure)()
+        kind = Ruled if rules.backend is None else Delegated
+        return kind(getattr(self, "__name__", f"{rules.fn!r:.60}"), rules, variables, closure).call(xs)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         binds = instance is not None and isinstance(self._rules.fn, types.FunctionType | Wrapped)
@@ -59,29 +58,8 @@ class Wrapped:
         return tuple(self._rules)
 
 
-def _numbers(argnums: ArgNums) -> tuple[int, ...]:
-    return tuple(argnums) if isinstance(argnums, tuple | list) else (argnums,)
-
-
-def _by_position(rules: Rules, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Rules take the differentiated arguments by position, however the caller gave them."""
-    needed = max(number + 1 if number >= 0 else -number for number in _numbers(rules.argnums))
-    if len(args) >= needed:
-        return args, kwargs
-    try:
-        bound = inspect.signature(rules.fn).bind(*args, **kwargs)
-    except ValueError:
-        pass
-    else:
-        bound.apply_defaults()
-        if len(bound.args) >= needed:
-            moved = list(bound.arguments)[len(args) : needed]
-            return bound.args[:needed], {name: value for name, value in kwargs.items() if name not in moved}
-    raise OptionError(f"argnums={rules.argnums!r} names an argument that was not given: fn got {len(args)}.")
-
-
 def _wrap(rules: Rules) -> Callable[..., Any]:
-    numbers = _numbers(rules.argnums)
+    numbers = numbers_in(rules.argnums)
     if not numbers or not all(hasattr(n, "__index__") for n in numbers) or len(set(numbers)) < len(numbers):
         raise OptionError(f"argnums must be an int or a tuple of distinct ints, not {rules.argnums!r}.")
     for name in ("fn", "jacobian", "pushforward", "pullback"):
@@ -140,7 +118,8 @@ def differentiate_with(
     backend
         A backend or its name, such as ``"finite_diff"`` for compiled code.
     argnums
-        The argument to differentiate for, or a tuple of them.
+        The argument to differentiate for, or a tuple of them. A value that is being differentiated and
+        reaches ``fn`` in another way, such as by closure, gets its derivative too.
 
     Returns
     -------

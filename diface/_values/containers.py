@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from diface._errors import UnsupportedTypeError
+from diface._values.leaves import recording
 
 
 class Container:
@@ -202,7 +203,7 @@ class _Registered(Container):
         self.kind = kind
 
     def split(self, obj: Any) -> tuple[Sequence[Any], Any]:
-        match _registered[self.kind][0](obj):
+        match recording(_registered[self.kind][0])(obj):
             case (children, static):
                 return list(children), static
         raise UnsupportedTypeError(
@@ -210,7 +211,7 @@ class _Registered(Container):
         )
 
     def join(self, meta: Any, children: list[Any]) -> Any:
-        return _registered[self.kind][1](meta, children)
+        return recording(_registered[self.kind][1])(meta, children)
 
 
 SEQUENCES, _DICTS, _DATACLASSES = _Sequences(), _Dicts(), _Dataclasses()
@@ -249,7 +250,7 @@ def register_type(
 
 def attributes(obj: Any) -> dict[str, Any]:
     """An object's own state, from its slots and its dict, less what `functools.cached_property` derived."""
-    kind = type(obj)
+    kind: Any = type(obj)
     state = {}
     for name, slot in _slots(kind):
         try:

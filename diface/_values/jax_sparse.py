@@ -73,7 +73,7 @@ class _Jax(Container):
         return each_block(children[0], build)
 
     def children_like(self, meta: JaxPattern, obj: Any) -> Sequence[Any] | None:
-        if type(obj) is not meta.kind or obj.shape != meta.shape:
+        if (type(obj), getattr(obj, "shape", None)) != (meta.kind, meta.shape):
             return None
         data, *indices = sys.modules["jax"].tree_util.tree_leaves(obj)
         comparable = meta.indices and not any(map(is_live, (*indices, *meta.indices)))

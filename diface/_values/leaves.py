@@ -65,7 +65,7 @@ def on_host(leaf: Array) -> Array:
 
 
 def recording(constructor: Any) -> Any:
-    """The form of a library's constructor that takes a recording backend's stand-ins."""
+    """The form of a constructor that takes a recording backend's stand-ins."""
     adapt = adapter.get()
     return constructor if adapt is None else adapt(constructor)
 
@@ -133,5 +133,5 @@ def _to_jax(array: Array, like: Spec) -> Array:
 def as_given(array: Array, spec: Spec) -> Array:
     """Undo a backend's wrapping of a number in an array, before f sees it."""
     if spec.kind in ("python", "scalar") and isinstance(array, np.ndarray | np.generic) and not array.ndim:
-        return array.item() if spec.kind == "python" else array[()]
+        return array.item() if spec.kind == "python" else np.asarray(array)[()]
     return array

@@ -26,7 +26,9 @@ def jacobian_of(random, reverse):
 @pytest.mark.parametrize("seed", range(40))
 def test_compression_changes_no_number(monkeypatch, seed):
     monkeypatch.setattr(compression, "_MIN_SIZE", 0)
-    monkeypatch.setattr(compression, "_MIN_ZEROS", 1 + seed % 3)
+    monkeypatch.setattr(compression, "_FEW_SEEDS", 1)
+    monkeypatch.setattr(compression, "_POSITION_COST", 1 + seed % 3)
+    monkeypatch.setattr(compression, "_cost", lambda candidate: candidate is program)
     random = RandomProgram(seed)
     for reverse in False, True:
         program = program_of(jacobian_of(random, reverse), random.arrays)

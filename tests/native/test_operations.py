@@ -55,11 +55,15 @@ def assert_same(got, want, name):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_elementwise_operations(dtype, arity):
     ops = list(handled(dtype, arity))
+
+    def build(*xs):
+        return [op(*xs) for op in ops]
+
     columns = [np.array(column, dtype) for column in zip(*itertools.product(edges(dtype), repeat=arity))]
     looped = [np.resize(column, max(len(column), 71)) for column in columns]
-    for op, (got, want) in zip(ops, both(lambda *xs: [op(*xs) for op in ops], *looped)):
+    for op, (got, want) in zip(ops, both(build, *looped)):
         assert_same(got, want, op.name)
-    unrolled = compiled(lambda *xs: [op(*xs) for op in ops], *(column[0] for column in columns))
+    unrolled = compiled(build, *(column[0] for column in columns))
     with np.errstate(all="ignore"):
         for op, got in zip(ops, zip(*map(unrolled, *columns))):
             assert_same(np.array(got), op.evaluate(*columns), op.name)

@@ -57,6 +57,17 @@ def test_the_short_call_path_takes_numbers_and_lists():
         assert_identical(pullback(x, cotangent=seed), type(x)([8.0, 6.0]))
 
 
+def test_the_short_call_path_takes_a_container_as_a_tangent():
+    def f(p, scale):
+        return scale * p["a"] * np.sum(p["w"] ** 3)
+
+    args, w = ({"a": 2.0, "w": np.arange(3.0)}, 0.5), np.array([1.0, -2.0, 4.0])
+    hvp = di.prepare_hvp(f, *args, argnums=(1, 0))
+    usual = (3.0, {"a": -1.0, "w": w})
+    for tangent in usual, usual, usual, (3.0, {"w": w, "a": 5.0}), (None, {"a": 1, "w": list(w)}), usual:
+        assert_identical(hvp(*args, tangent=tangent), di.hvp(f, *args, tangent=tangent, argnums=(1, 0)))
+
+
 @dataclasses.dataclass
 class Model:
     weights: object

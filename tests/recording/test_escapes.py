@@ -1,13 +1,17 @@
 """A recorded value never decays into a plain one, and none is left behind."""
 
+import contextlib
 import ctypes
 import functools
+import io
 import logging
 import math
 import struct
+import subprocess
+import sys
 import threading
 import types
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 import numpy as np
 import pytest
@@ -28,6 +32,19 @@ def swallowed(x):
         return 0.0
 
 
+def in_a_thread(x):
+    results = [0.0]
+
+    def work():
+        with contextlib.suppress(di.NoRuleError):
+            results[0] = math.sin(x[0])
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+    return results[0]
+
+
 ESCAPES = {
     "ufunc": lambda x: scipy.special.struve(0, x[0]),
     "callback": lambda x: scipy.integrate.quad(lambda t: t * x[0], 0, 1)[0],
@@ -35,6 +52,13 @@ ESCAPES = {
     "wrapped in another error": lambda x: struct.unpack("d", struct.pack("d", x[0]))[0],
     "bytes": lambda x: np.frombuffer(x.tobytes())[0],
     "swallowed": swallowed,
+    "thread": in_a_thread,
+    "text": lambda x: float(f"{x[0]:.17g}"),
+    "array of text": lambda x: np.array([str(t) for t in x], float)[0],
+    "file": lambda x: np.loadtxt(io.StringIO("%r %r" % (*x.tolist(),)))[0],  # noqa: UP031
+    "program": lambda x: len(subprocess.check_output([sys.executable, "-c", f"print({x[0]})"])) * 1.0,
+    "text as a key": lambda x: {"[1. 2.]": 3.0}[str(x)],
+    "rounded key": lambda x: {1.0: 3.0}[round(x[0], 12)],
 }
 
 
@@ -53,12 +77,13 @@ def test_what_f_stores_ends_up_plain(backend):
     def f(x):
         model.x = x
         buffer[:] = x**2
+        history.append({"x": [x[0]]})
         history.append(buffer.sum())
         logging.getLogger(__name__).warning("loss %.3f", history[-1])
         return history[-1]
 
     assert_close(di.gradient(f, X, backend=backend), 2 * X)
-    assert type(model.x) is np.ndarray and type(history[0]) is np.float64
+    assert type(model.x) is np.ndarray and type(history[0]["x"][0]) is type(history[1]) is np.float64
     assert_close(buffer, X**2)
 
 
@@ -97,7 +122,7 @@ def test_other_threads_see_no_patch():
 
 def test_a_branch_in_a_worker_thread_is_guarded():
     def f(x):
-        with ThreadPoolExecutor(2) as pool:
+        with ThreadPool(2) as pool:
             return sum(pool.map(lambda v: v**2 if v > 0 else v, x))
 
     assert_close(di.prepare_gradient(f, X)(-X), [1, 1])

@@ -1,13 +1,22 @@
 """The recorder runs a copy of f's bytecode, which must mean what the original does."""
 
+import collections
+import concurrent.futures
 import contextlib
+import copy
 import dataclasses
 import enum
+import fractions
 import functools
+import heapq
+import itertools
+import json
 import math
 import operator
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
 import pytest
 import scipy.optimize
@@ -166,6 +175,86 @@ def imports_and_state(x):
     for t in numpy.asarray([x[0], x[1]], dtype=float):
         add(t)
     return total + len(f"{total:.2f} {x!r} {locals()['t']}" + "%g" % total) * 0 + eval("x[2]")  # noqa: UP031
+
+
+@functools.singledispatch
+def by_type(value):
+    return 0.0
+
+
+by_type.register(np.ndarray, lambda value: value @ value)
+by_type.register(float, lambda value: value**3)
+
+
+@case
+def dispatch_on_types(x):
+    match x, float(x[0]):
+        case np.ndarray(ndim=1), int(t) | float(t):
+            return by_type(x) + by_type(x[1]) + t * ((float(x[0]) > 0) is True)
+    return x[0]
+
+
+class Counted(type):
+    def __call__(cls, *args):
+        return super().__call__(*args)
+
+
+class Growth(metaclass=Counted):
+    def __init__(self, rate):
+        self.rate = math.exp(rate)
+
+    @functools.cache  # noqa: B019
+    def after(self, steps):
+        return math.pow(self.rate, steps)
+
+
+@case
+def caches_and_metaclasses(x):
+    @functools.cache
+    def ways(n):
+        return math.sin(x[n]) if n < 2 else ways(n - 1) * ways(n - 2) + 1
+
+    return ways(5) + Growth(x[2]).after(2)
+
+
+@case
+def the_standard_library(x):
+    window, buffer = collections.deque(x, maxlen=2), np.zeros(3)
+    buffer += x
+    rising = itertools.takewhile(lambda t: math.cos(t) > 0.5, x)
+    largest = heapq.nlargest(1, x, key=math.sin)[0] * fractions.Fraction(1, 3)
+    return np.mean(window) + sum(rising) + largest + np.ndarray.dot(X, copy.copy(buffer))
+
+
+@case
+def formulas_and_reports(x):
+    report = json.dumps({"loss": float(x[0]), "x": x.tolist()}) + np.array2string(x) + repr(x[1])
+    assert report == '{"loss": %r, "x": %r}%s%r' % (float(x[0]), x.tolist(), x, x[1])  # noqa: UP031
+    return eval("math.exp(x[0]) * np.array([x[1], 1]).sum()") * float("2.5")
+
+
+@case
+def pools(x):
+    out = np.zeros(3)
+
+    def fill(i):
+        out[i] = math.sin(x[i])
+
+    with ThreadPoolExecutor(2) as pool:
+        concurrent.futures.wait([pool.submit(fill, i) for i in range(3)])
+        return out @ list(pool.map(math.exp, x))
+
+
+@numba.njit
+def jitted(x, out):
+    for i in numba.prange(len(x)):
+        out[i] = math.sin(x[i]) * x[i - 1]
+    return out
+
+
+def test_a_function_that_numba_compiles_is_followed():
+    got = di.gradient(lambda x: jitted(x, np.empty(3))[1], X, backend="tape")
+    assert_close(got, [math.sin(X[1]), math.cos(X[1]) * X[0], 0])
 
 
 @case

@@ -181,16 +181,73 @@ def test_a_rule_with_a_wrong_shape_is_named(backend, kind, result):
 
 
 @pytest.mark.parametrize("backend", EXACT)
-def test_no_derivative_is_lost_outside_argnums(backend):
-    product = di.differentiate_with(lambda a, b: sealed(a) * float(b), "finite_diff")
+def test_a_rule_loses_no_derivative_outside_argnums(backend):
+    product = di.custom_rule(lambda a, b: sealed(a) * float(b), jacobian=lambda a, b: b)
     with pytest.raises(di.NoRuleError, match="argnums"):
         di.derivative(lambda t: product(t, t), 2.0, backend=backend)
+    assert di.prepare_derivative(product, 2.0, 3.0, backend=backend)(1.0, 5.0) == 5
+
+
+def test_a_rule_loses_no_derivative_on_another_branch():
+    g = di.custom_rule(lambda a, b: a if a > 0 else a * b, jacobian=lambda a, b: 1.0 if a > 0 else b)
+    prepared = di.prepare_derivative(lambda t: g(t, 2 * t), 1.0, backend="tape")
+    assert prepared(3.0) == 1
     with pytest.raises(di.NoRuleError, match="argnums"):
-        di.derivative(
-            lambda t: di.differentiate_with(lambda a: a * float(t), "finite_diff")(1.0), 2.0, backend=backend
-        )
-    prepared = di.prepare_derivative(product, 2.0, 3.0, backend=backend)
-    assert_close(prepared(1.0, 5.0), 5.0, 1e-7)
+        prepared(-1.0)
+
+
+@pytest.mark.parametrize("backend", [di.Tape(mode="forward"), di.Tape(mode="reverse"), "jax"])
+def test_a_backend_differentiates_for_whatever_reaches_the_function(backend):
+    quad = di.differentiate_with(scipy.integrate.quad, "finite_diff")
+
+    def f(p):
+        return quad(lambda t, scale: scale * np.exp(-p[0] * t), 0, p[1], args=(p[2],))[0]
+
+    want = di.value_gradient_and_hessian(lambda p: p[2] * (1 - np.exp(-p[0] * p[1])) / p[0], X)
+    for found, exact in zip(di.value_gradient_and_hessian(f, X, backend=backend), want):
+        assert_close(found, exact, 1e-5)
+
+
+@pytest.mark.parametrize("outer", ["forward", "reverse"])
+@pytest.mark.parametrize("inner", ["forward", "reverse"])
+def test_a_mixed_derivative_for_an_argument_and_a_closure(outer, inner):
+    def slope(b):
+        g = di.differentiate_with(lambda a: np.sin(sealed(a * b)), "finite_diff")
+        return di.jacobian(g, 0.5, backend=di.Tape(mode=inner))
+
+    assert_close(di.jacobian(slope, 2.0, backend=di.Tape(mode=outer)), np.cos(1) - np.sin(1), 1e-5)
+
+
+def test_a_list_of_numbers_is_one_vector_to_a_rule():
+    square = A[:, :2]
+    g = di.custom_rule(lambda v: square @ sealed(v), jacobian=lambda v: square)
+    assert_close(di.jacobian(lambda p: g([p[0], 2]), X[:1]), square[:, :1])
+    of_two = di.custom_rule(lambda a, b: square @ [a, b], jacobian=lambda a, b: square, argnums=(0, 1))
+    with pytest.raises(di.ShapeError, match="a block for each"):
+        di.jacobian(lambda p: of_two(*p), X[:2])
+
+
+def test_a_wrapped_ode_solver_and_a_numba_function():
+    numba = pytest.importorskip("numba")
+    times, twice = np.array([0.5, 1.0]), di.differentiate_with(numba.njit(lambda x: 2 * x), "finite_diff")
+    solve = di.differentiate_with(scipy.integrate.solve_ivp, "finite_diff")
+
+    def f(rate):
+        return twice(solve(lambda t, y: -rate * y, (0, 1), [1.0], t_eval=times, rtol=1e-10, atol=1e-12).y[0])
+
+    assert_close(di.prepare_derivative(f, 1.0)(2.0), -2 * times * np.exp(-2 * times), 1e-6)
+
+
+def test_numpy_code_may_call_a_wrapped_jax_function():
+    g = di.differentiate_with(lambda x: jnp.sin(x.at[0].set(0.0)), "jax")
+    assert_close(di.jacobian(lambda x: g(np.array(x)), X, backend="tape"), np.diag([0, *np.cos(X[1:])]))
+
+
+def test_a_traced_random_key_may_be_an_argument():
+    g = di.custom_rule(
+        lambda x, key: x * jax.random.normal(key), jacobian=lambda x, key: jax.random.normal(key)
+    )
+    assert_close(jax.jit(jax.grad(g))(1.0, jax.random.key(0)), jax.random.normal(jax.random.key(0)), 1e-6)
 
 
 def test_a_method_may_belong_to_an_object_with_other_variables():
@@ -296,6 +353,8 @@ def test_torch_differentiates_through_a_rule():
     x = torch.tensor(X)
     assert_close(di.jacobian(ruled, x, backend="torch"), A * np.cos(X))
     assert_close(di.hessian(lambda x: cube(x).sum(), x, backend="torch"), np.diag(6 * X))
+    inside = di.differentiate_with(torch.sin, "torch")
+    assert_close(di.jacobian(lambda x: inside(np.array(x)), X, backend="tape"), np.diag(np.cos(X)))
 
 
 def test_bad_options_are_refused():

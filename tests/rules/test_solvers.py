@@ -137,6 +137,13 @@ def test_a_prepared_call_raises_convergence_error(backend):
     assert_close(prepared(9.0), 1 / 6)
 
 
+def floating(u):
+    """No end is held, so any constant can be added to a solution."""
+    flux = np.diff(u) * (1 + np.arange(len(u) - 1) / 7)
+    return np.diff(np.pad(flux, 1)) - 1e-3 * np.cos(np.pi * (np.arange(len(u)) + 0.5) / len(u))
+
+
+SCALES = np.float32([3e-7, 0.7, 4e7])
 SINGULAR = {
     "triple": (lambda y: y**3, 1.0),
     "at the root": (lambda y: y**3, 0.0),
@@ -147,7 +154,14 @@ SINGULAR = {
     "redundant": (lambda v: np.array([0.1, 0.3]) * (0.7 * v[0] + 0.9 * v[1] - 1), np.zeros(2)),
     "tiny gap": (lambda y: y**2 + 1e-20, 1.0),
     "asymptote": (np.exp, 0.0),
-    "undefined": (np.log, -1.0),
+    "undefined": (lambda y: math.sqrt(y) + 1, 5.0),
+    "critical": (lambda y: y - np.tanh(y), 1e9),
+    "small kink": (lambda y: abs(1e6 * y) + 1, 1e-6),
+    "small jump": (lambda y: 1e6 * y + (1 if y >= 0 else -1), 1e-6),
+    "float32": (lambda y: np.exp(y) - 1 - y, np.float32(0.5)),
+    "hidden by scale": (lambda v: (v / SCALES - 1) ** np.float32([1, 3, 1]) / SCALES[::-1], 2 * SCALES),
+    "past a fold": (lambda u: 401**2 * np.diff(np.pad(u, 1), 2) + 4 * np.exp(u), np.zeros(400, np.float32)),
+    "floating": (floating, np.zeros(3000)),
 }
 
 
@@ -165,6 +179,9 @@ REGULAR = {
     "zero": (np.sin, 0.5, 0.0),
     "overshoot": (np.arctan, 10.0, 0.0),
     "domain": (lambda y: np.log(y) + 9, 1.0, math.exp(-9)),
+    "domain of math": (lambda y: math.log(y) - 1, 50.0, math.e),
+    "flat guess": (lambda y: y**3 - 8, 0.0, 2.0),
+    "narrow": (lambda y: np.tanh(1e12 * y), 0.0, 0.0),
     "kinks": (lambda v: np.maximum(v * [1, -1], 5 * v * [1, -1]), np.zeros(2), np.zeros(2)),
     "mixed scales": (lambda v: v**2 - np.array([1e16, 1e-16]), np.ones(2), np.array([1e8, 1e-8])),
 }
@@ -174,6 +191,20 @@ REGULAR = {
 def test_scaling_does_not_matter(name):
     f, x0, want = REGULAR[name]
     np.testing.assert_allclose(di.root(f, x0), want, rtol=1e-12, atol=1e-25)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_scaled_rows_and_columns_leave_the_derivative_right(dtype):
+    rows, columns = dtype([1e7, 1e-6, 1]), dtype([1e-8, 1e6, 1e-2])
+
+    def f(p):
+        return (
+            di.root(lambda x: rows * (dtype(A) @ (x / columns) + (x / columns) ** 3 - p), columns) / columns
+        )
+
+    x, jacobian = di.value_and_jacobian(f, dtype(P))
+    assert jacobian.dtype == dtype
+    assert_close(jacobian, np.linalg.inv(A + np.diag(3 * x**2)), 100 * np.finfo(dtype).eps)
 
 
 def test_an_ill_conditioned_system_is_not_singular():
@@ -188,6 +219,7 @@ def test_a_singular_jacobian_gives_no_derivative(backend):
 
 
 def test_a_solver_is_not_believed():
+    assert di.root(lambda x: x**2 - 4, 1.0, solver=scipy.optimize.fsolve) == 2
     with pytest.raises(di.ConvergenceError) as caught:
         di.root(lambda x: x**2 - 4, 1.0, solver=lambda g, x0: 2.001)
     assert (caught.value.x, caught.value.residual) == pytest.approx((2.001, 0.004001))
@@ -198,6 +230,12 @@ def test_a_solver_is_not_believed():
 def test_argmin_needs_a_strict_minimum(f):
     with pytest.raises(di.ConvergenceError):
         di.argmin(f, np.zeros(2))
+
+
+def test_argmin_stays_where_f_is_defined():
+    assert_close(di.argmin(lambda x: x - 2 * math.log(x), 50.0), 2.0)
+    with pytest.raises(di.ConvergenceError, match="not finite"):
+        di.argmin(lambda x: -x - 2 * np.log(x), -1.0, solver=lambda g, x0: -2.0)
 
 
 def test_fixed_point_prefers_an_attractor_and_finds_others():
@@ -308,6 +346,21 @@ def test_a_jax_solver_stays_on_the_device_unless_it_fails():
     assert all(traced)
     with pytest.raises(di.ConvergenceError):
         di.prepare_derivative(f, jnp.asarray(4.0), backend="jax")(jnp.asarray(-1.0))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("on_device", [False, True])
+def test_a_solve_runs_from_a_gpu(on_device):
+    def newton(g, x0):
+        return jax.lax.fori_loop(0, 20, lambda _, x: x - jnp.linalg.solve(jax.jacfwd(g)(x), g(x)), x0)
+
+    def f(p):
+        return di.root(lambda x: x**2 - p, jnp.ones(3), solver=newton if on_device else None).sum()
+
+    device = jax.devices("gpu")[0]
+    gradient = jax.jit(jax.grad(f))(jax.device_put(jnp.asarray(P), device))
+    assert gradient.devices() == {device}
+    assert_close(gradient, 0.5 / np.sqrt(P), 1e-3)
 
 
 def test_torch_differentiates_through_a_root():

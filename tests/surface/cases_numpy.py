@@ -383,4 +383,5 @@ case(
     lambda x: np.vectorize(lambda t: t * x[0])(V),
     lambda x: np.vectorize(np.dot, signature="(n),(n)->()")(M, x[:3]),
 )
+case("finfo", S, lambda x: x * np.finfo(x[0]).bits)
 case("frompyfunc", S, lambda x: np.frompyfunc(lambda a, b: a * b, 2, 1)(x, V).astype(float))

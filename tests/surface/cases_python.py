@@ -60,7 +60,11 @@ each(cmath, "phase polar sin sinh sqrt tan tanh", lambda u, x: u(x[0] + 1j * x[1
 each(cmath, "isfinite isinf isnan", lambda u, x: u(x[0]) * x)
 each(cmath, "isclose", lambda u, x: u(x[0], 0.3j) * x)
 each(cmath, "rect", lambda u, x: u(x[0], x[1]))
-each(statistics, "mean fmean median variance stdev pvariance pstdev", lambda u, x: u(x.tolist()))
+each(
+    statistics,
+    "mean fmean geometric_mean harmonic_mean median variance stdev pvariance pstdev",
+    lambda u, x: u(x.tolist()),
+)
 each(builtins, "float complex abs", lambda u, x: u(-x[0]) * x)
 each(builtins, "int bool round", lambda u, x: u(4 * x[0]) * x)
 each(builtins, "pow divmod", lambda u, x: u(x[1], x[0]))
@@ -83,5 +87,6 @@ each(operator, "abs neg", lambda u, x: u(-x))
 each(operator, "getitem", lambda u, x: u(V, np.argmax(x)) * x)
 each(operator, "setitem", assigned)
 each(builtins, "list tuple", lambda u, x: u(x) * 2 + u([0.0]))
+each(builtins, "eval", lambda u, x: u("math.sin(x[0]) * x"))
 each(builtins, "iter", lambda u, x: [*u(x**2)])
 each(builtins, "next", lambda u, x: u(t * t for t in x))

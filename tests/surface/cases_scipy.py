@@ -220,6 +220,7 @@ special(
 )
 special("voigt_profile", lambda g, x: g(x, x[0], x[1]), POSITIVE)
 special("jv yv iv kv ive kve hankel1 hankel2", lambda g, x: g(1.5, x), POSITIVE)
+special("kv kve", lambda g, x: g(x[1], x + 1), POSITIVE)
 special("jv ive kve", lambda g, x: g(1, x), OFF_AXIS)
 special("jvp yvp ivp kvp", lambda g, x: g(1, x + 1, 2), POSITIVE)
 special("yn kn expn pdtr pdtrc", lambda g, x: g([0, 1, 3], x), POSITIVE)

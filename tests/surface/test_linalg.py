@@ -98,9 +98,24 @@ def test_the_extra_columns_of_a_full_svd_do_no_harm(backend):
     assert_close(di.prepare_gradient(rebuilt, a, backend=backend)(a), 2 * a)
 
 
-@pytest.mark.parametrize("f", [la.pinv, sl.expm, sl.sqrtm, lambda a: la.lstsq(a, a[0] + 1)[0]])
+@pytest.mark.parametrize("f", [la.pinv, sl.expm, sl.sqrtm, sl.logm, lambda a: la.lstsq(a, a[0] + 1)[0]])
 def test_matrix_functions_at_the_identity(f):
     check_rule(f, np.eye(3), jax=False)
+
+
+def test_the_logarithm_of_an_ill_conditioned_matrix():
+    # For a triangular matrix, the corner is a divided difference of the logarithm.
+    slope = di.derivative(lambda t: sl.logm([[3, t], [0, 1e-14]])[0, 1], 100.0, backend="tape")
+    assert_close(slope, np.log(3e14) / (3 - 1e-14), 1e-12)
+
+
+def test_empty_matrices():
+    def f(a):
+        parts = [*la.svd(a, False), *la.qr(a), la.pinv(a), *la.eigh(a @ a.T), la.det(a @ a.T)]
+        return sum(np.sum(part) for part in parts)
+
+    value, gradient = di.value_and_gradient(f, np.zeros((0, 3)), backend="tape")
+    assert (value, gradient.shape) == (1, (0, 3))
 
 
 def test_least_squares_at_lower_rank():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import fft, linalg, special, stats
+from scipy import fft, linalg, signal, special, stats
 
 import diface as di
 from support import assert_close, directional
@@ -23,7 +23,8 @@ def gaussian_process(theta):
 def matern_process(theta):
     r = np.abs(TIMES[:, None] - TIMES) / np.exp(theta[0])
     r[r == 0] += 1e-10
-    K = 2**-0.7 / special.gamma(1.7) * r**1.7 * special.kv(1.7, r) + np.exp(theta[1]) * np.eye(8)
+    nu = 1.5 * np.exp(theta[1])
+    K = 2 ** (1 - nu) / special.gamma(nu) * r**nu * special.kv(nu, r) + 0.3 * np.eye(8)
     return -stats.multivariate_normal(np.full(8, theta[2]), K).logpdf(Y)
 
 
@@ -70,6 +71,11 @@ def kalman_filter(theta):
     return total
 
 
+def arma(theta):
+    innovations = signal.lfilter([1, -theta[0]], [1, theta[1]], Y)
+    return -stats.norm(scale=np.exp(theta[2])).logpdf(innovations).sum()
+
+
 def compartments(theta):
     absorption, elimination, volume = np.exp(theta)
     rates = np.array([[-absorption, 0], [absorption, -elimination]])
@@ -94,6 +100,7 @@ MODELS = [
     generalised_linear,
     mixture,
     kalman_filter,
+    arma,
     compartments,
     burgers,
 ]

@@ -32,7 +32,7 @@ PAIRS = {
     "log_ndtr": (
         sp.log_ndtr,
         lambda x: mp.log1p(-mp.ncdf(-x)) if x > 0 else mp.log(mp.ncdf(x)),
-        [-1e4, -40, 0, 30],
+        [-1e4, -37.6, -12.8, 0, 30],
     ),
     "erfinv": (sp.erfinv, mp.erfinv, [1e-20, 1 - 1e-12]),
     "expit": (sp.expit, lambda x: 1 / (1 + mp.exp(-x)), [-700, 0.1, 45]),
@@ -52,6 +52,8 @@ PAIRS = {
     "i1e": (sp.i1e, scaled_i(1), [1e-9, 401, 1e9]),
     "ive": (lambda x: sp.ive(2.5, x), scaled_i(2.5), [0.1, 1500, 1e8]),
     "k1e": (sp.k1e, scaled_k(1), [1e-6, 1e9]),
+    "kv in v": (lambda v: sp.kv(v, 0.01), lambda v: mp.besselk(v, 0.01), [-1.5, 1e-3, 0.7, 30.5]),
+    "kve in v": (lambda v: sp.kve(v, 500.0), lambda v: scaled_k(v)(mp.mpf(500)), [0.5, 80.5]),
     "spherical_jn": (lambda x: sp.spherical_jn(0, x), mp.sinc, [0, 1e-5, 40]),
     "ellipk": (sp.ellipk, mp.ellipk, [-3, 0, 0.999]),
     "spence": (sp.spence, lambda x: mp.polylog(2, 1 - x), [0.6, 1]),
@@ -92,12 +94,14 @@ def test_relative_accuracy(name):
         assert curvature == pytest.approx(wanted[1], rel=1e-8, abs=0), point
 
 
-@pytest.mark.parametrize("name", ["gammaln", "betaln", "log_ndtr", "expit", "spherical_jn"])
-def test_jax_is_as_accurate(name):
-    f, x = PAIRS[name][0], np.array(PAIRS[name][2], float)
+def test_jax_is_as_accurate():
+    names = ["gammaln", "betaln", "log_ndtr", "expit", "exprel", "spherical_jn"]
+    x = np.concatenate([PAIRS[name][2] for name in names])
+    cuts = np.cumsum([len(PAIRS[name][2]) for name in names])
 
     def total(x):
-        return np.sum(f(x)), f(x)
+        values = np.concatenate([PAIRS[name][0](part) for name, part in zip(names, np.split(x, cuts))])
+        return np.sum(values), values
 
     got, want = (
         di.prepare_hvp(total, x, has_aux=True, backend=b).with_value(x, tangent=1 + 0 * x) for b in EXACT
@@ -111,6 +115,15 @@ def test_zero_times_log_zero(backend):
         return np.sum(sp.xlogy([0, 2], p) + sp.xlog1py([0, 0], -1 - 0 * p) + sp.rel_entr([0, 0], p))
 
     assert_close(di.prepare_gradient(f, np.ones(2), backend=backend)(np.array([0, 0.5])), [0, 4])
+
+
+def test_bessel_functions_at_zero():
+    def f(x):
+        return np.array([sp.j0(x), sp.j1(x), sp.jv(0, x), sp.jv(2, x), sp.i0(x), sp.i1(x), sp.iv(1, x)])
+
+    _, slope, curvature = di.value_derivative_and_second_derivative(f, 0.0, backend="tape")
+    assert_close(slope, [0, 0.5, 0, 0, 0, 0.5, 0.5])
+    assert_close(curvature, [-0.5, 0, -0.5, 0.25, 0.5, 0, 0])
 
 
 def test_logsumexp_at_extremes():

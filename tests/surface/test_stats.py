@@ -58,6 +58,24 @@ def test_the_support_is_no_guard(backend):
     assert prepared.info.preparations == 1
 
 
+def test_a_density_that_vanishes_at_the_end_of_its_support():
+    grid = np.linspace(0, 1, 3)
+    check(lambda p: stats.gamma.pdf(grid, p[0], scale=p[1]) + stats.beta.pdf(grid, *p), np.array([2.5, 1.3]))
+
+
+@pytest.mark.parametrize("c", [-0.5, 0.5])
+def test_a_support_that_moves_with_the_shape(c):
+    check(lambda c: np.append(stats.genextreme.pdf(X[1:-1], c), stats.genpareto(c).sf(X)), np.array(c))
+
+
+@pytest.mark.parametrize("f", [stats.genextreme.mean, lambda skew: stats.pearson3.logpdf(0.5, skew)])
+def test_a_shortcut_of_scipy_s_that_drops_a_parameter_is_refused(f):
+    prepared = di.prepare_derivative(f, 0.2, backend="tape")
+    assert_close(prepared(0.3), directional(f, 0.3, 1.0), 1e-7)
+    with pytest.raises(di.NoRuleError, match="near zero"):
+        prepared(0.0)
+
+
 def test_invalid_parameters_give_nan():
     value, slope = di.value_and_derivative(lambda s: stats.norm.logpdf(1.0, scale=s), -1.0, backend="tape")
     assert np.isnan(value) and np.isnan(slope)
@@ -71,10 +89,10 @@ class Ramp(stats.rv_continuous):
 
 
 @pytest.mark.parametrize(
-    "family", [Ramp(a=0, b=1), stats.genextreme, stats.nakagami, stats.fisk, stats.exponnorm]
+    "family", [Ramp(a=0, b=1), stats.halfcauchy, stats.nakagami, stats.fisk, stats.exponnorm]
 )
 def test_other_distributions_are_followed(family):
-    check(lambda p: family.logpdf(X[1:-1], *p), np.array([0.7, 0.2, 1.3]))
+    check(lambda p: family.logpdf(X[1:-1], *p), np.array([0.7] * family.numargs + [0.2, 1.3]))
 
 
 def test_compiled_code_is_refused():

@@ -20,7 +20,9 @@ for path in sorted(HERE.glob("cases_*.py")):
     for name, cases in runpy.run_path(str(path))["CASES"].items():
         TABLE.setdefault(name, []).extend(cases)
 CASES = {f"{name}-{i}": case for name, cases in TABLE.items() for i, case in enumerate(cases)}
-BUNDLES = [list(CASES)[start : start + BUNDLE] for start in range(0, len(CASES), BUNDLE)]
+# JAX has no extended precision.
+ON_JAX = [name for name in CASES if "longdouble" not in name]
+BUNDLES = [ON_JAX[start : start + BUNDLE] for start in range(0, len(ON_JAX), BUNDLE)]
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import diface as di
+from diface.testing import check_backend, compare
 from support import assert_close
 
 torch = pytest.importorskip("torch")
@@ -141,6 +142,11 @@ def test_a_constructor_cannot_drop_a_derivative(make):
         di.gradient(lambda x: make([x[0], x[1]]).sum() + x[2], torch.tensor(X))
 
 
+def test_nor_can_a_range():
+    with pytest.raises(di.NoRuleError, match="linspace"):
+        di.gradient(lambda x: torch.linspace(x[0], x[1], 3).sum() + x[2], torch.tensor(X))
+
+
 def test_branches_and_deliberate_detaching():
     def f(x):
         return x[int(x.argmax())] * x[0].detach().item() if x[0] > 0 else 0.0
@@ -171,6 +177,46 @@ def test_an_operation_without_a_forward_rule():
     assert_close(di.hessian(lambda x: Cube.apply(x).sum(), x), np.diag(6 * X))
     with pytest.raises(di.NoRuleError, match="reverse"):
         di.jacobian(Cube.apply, x, backend=di.Torch(mode="forward"))
+
+
+def test_a_missing_rule_is_named():
+    with pytest.raises(di.NoRuleError, match="igamma"):
+        di.gradient(lambda x: torch.igamma(x.abs(), x.abs()).sum(), torch.tensor(X))
+
+
+@MODES
+def test_no_grad_inside_f_stops_the_derivative_in_both_modes(mode):
+    def f(x):
+        with torch.no_grad():
+            constant = 2 * x
+        return constant * x**2
+
+    x, backend = torch.tensor(X), di.Torch(mode=mode)
+    assert_close(di.jacobian(f, x, backend=backend), np.diag(4 * X**2))
+    assert_close(di.hessian(lambda x: f(x).sum(), x, backend=backend), np.diag(4 * X))
+
+
+def test_a_recurrent_module_from_its_state_dict():
+    model, data = torch.nn.LSTM(2, 3).double(), torch.ones(4, 1, 2).double()
+
+    def loss(parameters):
+        return torch.func.functional_call(model, parameters, (data,))[0].sin().sum()
+
+    state = model.state_dict()
+    gradient = di.gradient(loss, state)
+    expected = di.hvp(loss, state, tangent=gradient, backend=di.SecondOrder("finite_diff", "torch"))
+    for name, found in di.hvp(loss, state, tangent=gradient).items():
+        assert_close(found, expected[name], 1e-6)
+
+
+def test_finite_differences_and_the_testing_kit():
+    x = torch.tensor(X)
+    found = di.gradient(scalar(torch), x, backend="finite_diff")
+    assert isinstance(found, torch.Tensor)
+    assert_close(found, di.gradient(scalar(np), X), 1e-6)
+    report = compare("hessian", scalar(torch), x)
+    assert report.ok and "torch" in str(report) and "finite_diff" in str(report)
+    check_backend("torch")
 
 
 def test_the_derivative_belongs_to_the_random_value():
@@ -219,6 +265,10 @@ def test_without_torch_the_extra_is_named():
     assert (
         "diface[torch]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )
+
+
+def test_nothing_is_made_on_another_device():
+    assert di.hessian(scalar(torch), torch.ones(3, device="meta")).is_meta
 
 
 @pytest.mark.gpu

@@ -101,6 +101,22 @@ def test_types_nest_in_values_and_seeds(backend):
     assert pulled.y.y is pulled.y.z is pulled.x[0].x["k"].y is None
 
 
+class Packed:
+    def __init__(self, x, y):
+        self.numbers = np.array([x, y], dtype=float)
+
+
+di.register_type(Packed, lambda v: (list(np.asarray(v.numbers)), None), lambda _, leaves: Packed(*leaves))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_registered_functions_may_use_numpy(backend):
+    pushed = di.pushforward(
+        lambda v: Packed(*v.numbers**2), Packed(1, 2), tangent=Packed(1, 1), backend=backend
+    )
+    assert_close(pushed.numbers, [2, 4], tolerance(backend))
+
+
 def test_an_unknown_type_is_named_with_its_path():
     @dataclasses.dataclass
     class Model:

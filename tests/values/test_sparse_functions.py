@@ -85,7 +85,8 @@ def clears_rows(x):
 
 
 def as_np_matrix(x):
-    dense = build(x, sp.csr_matrix).todense()
+    dense = alias = build(x, sp.csr_matrix).todense()
+    alias += (dense == 0) * x[0]
     return np.linalg.solve(dense**2, x) * np.linalg.slogdet(dense)[1] + np.ravel(dense.dot(x) + dense.max(0))
 
 

@@ -83,6 +83,8 @@ BUILDERS = {
     "nested": nested,
     "moved": moved,
     "np.array": lambda x: np.array([(x[0] * x[1], 1.0), (2, x[2] ** 2)], dtype=PAIR),
+    "chosen": lambda x: np.where(x > 0.5, by_field(x), by_field(2 * x)).take([2, 0]),
+    "fromiter": lambda x: np.fromiter(zip(x, x**2), PAIR),
     "one record": lambda x: np.array((x[0] * x[1], x[2]), PAIR)[()],
     "fromarrays": lambda x: np.rec.fromarrays([x**2, [1, 2, 3]], names=["a", "b"]),
     "fromrecords": lambda x: np.rec.array([(x[0] ** 2, x[1]), (x[2], 1.0)], dtype=PAIR),
@@ -152,7 +154,24 @@ def test_as_data_it_is_read_at_every_call_and_never_changed():
     assert data.tolist() == [(1, 1), (3, 1)]
 
 
+def test_records_compare_by_their_numbers():
+    prepared = di.prepare_gradient(lambda x, b: np.sum(x[:2] * (b != b[0])), X, bodies())
+    assert_close(prepared(X, bodies()), [0, 1, 0])
+    assert_close(prepared(X, bodies()[[0, 0]]), [0, 0, 0])
+
+
+def writes_behind_a_view(x):
+    out = by_field(x)
+    flat = out.view(float)
+    out["p"] = 0
+    return flat
+
+
 def test_what_has_no_rule_is_refused():
-    for f in (lambda x: np.sort(by_field(x), order="p"), lambda x: by_field(x).tobytes()):
+    for f in (
+        lambda x: np.sort(by_field(x), order="p"),
+        lambda x: by_field(x).tobytes(),
+        writes_behind_a_view,
+    ):
         with pytest.raises(di.NoRuleError):
             di.jacobian(f, X)

@@ -6,13 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from diface_jax.lowering.evaluate import RULES, available, lowers
+from diface_jax.lowering.evaluate import RULES, lowers
+from diface_jax.lowering.tape_rules import with_tape_rule
 from diface_tape.graph import Shape
-from diface_tape.primitives.elementwise import BY_UFUNC
+from diface_tape.jaxpr.precision import available
+from diface_tape.primitives import elementwise as ew
 from diface_tape.primitives.indexing import Key, key_shape, slices
 
 RULES.update(
-    {op.name: getattr(jnp, op.name) for ufunc, op in BY_UFUNC.items() if getattr(np, op.name, None) is ufunc}
+    {op.name: getattr(jnp, op.name) for ufunc, op in ew.BY_UFUNC.items() if getattr(np, op.name, None) is ufunc}
 )
 RULES.update(
     identity=lambda x: x,
@@ -20,6 +22,7 @@ RULES.update(
     scale=jnp.multiply,
     where=jnp.where,
     imag=jnp.imag,
+    nextafter=with_tape_rule(ew.nextafter, jnp.nextafter),
     complex=lambda a, b: jax.lax.complex(*jnp.broadcast_arrays(a, b)),
     reshape=jnp.reshape,
     permute=jnp.transpose,
@@ -55,7 +58,14 @@ def _power(x: Any, y: Any) -> Any:
         and abs(y) < 2**15
     ):
         return jax.lax.integer_pow(x, int(y.real))
-    return jnp.power(x, y)
+    # JAX's own rule makes the second derivative of x ** 1 NaN at zero.
+    return with_tape_rule(ew.power, jnp.power)(x, y)
+
+
+@lowers("arccosh")
+def _arccosh(x: Any) -> Any:
+    # JAX's rule takes the wrong square root in the left half-plane.
+    return with_tape_rule(ew.arccosh, jnp.arccosh)(x) if x.dtype.kind == "c" else jnp.arccosh(x)
 
 
 @lowers("sign")
@@ -107,6 +117,11 @@ def _embed(*parts: Any, keys: tuple[Key, ...], shape: Shape) -> Any:
 
 @lowers("update")
 def _update(x: Any, part: Any, key: Key) -> Any:
+    runs = _ascending(key)
+    if all(run and run.step == 1 for run in runs):
+        # Unlike a selection this ends a fusion, which in a loop of stencils would recompute without bound.
+        part = _reversed(jnp.reshape(part, [len(run) for run in runs]), key)
+        return jax.lax.dynamic_update_slice(x, part, [run[0] for run in runs], allow_negative_indices=False)
     return jnp.where(_padded(jnp.ones(part.shape, bool), key, x.shape), _padded(part, key, x.shape), x)
 
 

@@ -1,5 +1,9 @@
 """Running a program on JAX arrays."""
 
+import functools
+import importlib
+import pkgutil
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -10,6 +14,7 @@ import numpy as np
 from diface import NoRuleError
 from diface_jax.callbacks import host_call
 from diface_tape.graph import Node, Term
+from diface_tape.jaxpr.precision import available
 from diface_tape.passes.simplify import compact
 from diface_tape.program import Program
 
@@ -26,9 +31,11 @@ def lowers(*names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def available(dtype: Any) -> Any:
-    """The dtype, unless an enclosing transformation runs without 64 bits."""
-    return jax.dtypes.canonicalize_dtype(dtype)
+@functools.cache
+def _load_all_rules() -> None:
+    """Only when a rule is missing, since some modules import SciPy, which takes a while."""
+    for module in pkgutil.iter_modules(sys.modules[__package__].__path__):
+        importlib.import_module(f"{__package__}.{module.name}")
 
 
 def evaluate(program: Program, arrays: Sequence[Any]) -> tuple[list[Any], list[tuple[Any, bool]]]:
@@ -41,13 +48,19 @@ def evaluate(program: Program, arrays: Sequence[Any]) -> tuple[list[Any], list[t
     def read(term: Term) -> Any:
         return values[term] if type(term) is Node else _constant(term)
 
-    # NumPy's products are exact to float32, where a GPU's default is not.
-    with jax.default_matmul_precision("highest"):
+    # NumPy's products are exact to float32, where a GPU's default is not; and it promotes without complaint.
+    with (
+        jax.default_matmul_precision("highest"),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
         for node in program.nodes:
             args = [read(arg) for arg in node.args]
             if node.op.name == "guard":
                 guards.append((args[0], bool(node.params)))
             else:
+                if node.op.name not in RULES:
+                    _load_all_rules()
                 rule = RULES.get(node.op.name)
                 values[node] = rule(*args, **node.params) if rule else _on_host(node, args)
     return [jnp.asarray(read(y)) for y in program.outputs], guards

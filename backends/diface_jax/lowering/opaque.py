@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from diface.protocol._opaque import Opaque
+from diface.protocol import Opaque
 from diface_jax.lowering.evaluate import lowers
 from diface_jax.opaque import apply
 

@@ -16,9 +16,15 @@ from diface_tape.primitives import bessel, incomplete, special
 from diface_tape.primitives.elementwise import Elementwise
 
 
+def _erfcx(x: Any) -> Any:
+    """JAX's own is zero where erfc underflows, shortly before it changes to the asymptotic series."""
+    terms = [math.prod(range(1, 2 * k, 2)) / (-2) ** k for k in range(13)]
+    return jnp.where(x > 9, special.polynomial(1 / (x * x), terms) / (x * math.sqrt(math.pi)), jsp.erfcx(x))
+
+
 def _log_ndtr(x: Any) -> Any:
     z = x / math.sqrt(2)
-    return jnp.where(x < 0, jnp.log(jsp.erfcx(-z) / 2) - z * z, jnp.log1p(-jsp.erfc(z) / 2))
+    return jnp.where(x < 0, jnp.log(_erfcx(-z) / 2) - z * z, jnp.log1p(-jsp.erfc(z) / 2))
 
 
 def _betaln(a: Any, b: Any) -> Any:
@@ -47,7 +53,7 @@ _VALUES: dict[Elementwise, Any] = {
     special.zeta: _zeta,
     special.erf: jsp.erf,
     special.erfc: jsp.erfc,
-    special.erfcx: jsp.erfcx,
+    special.erfcx: _erfcx,
     special.ndtr: jsp.ndtr,
     special.log_ndtr: _log_ndtr,
     special.ndtri: jsp.ndtri,

@@ -17,8 +17,8 @@ from diface_tape.primitives.indexing import UPDATE
 from diface_tape.primitives.products import matmul
 from diface_tape.program import Program
 
-_MAX_NATIVE_NODES = {True: 50_000, "native": 200_000}
-"""Compiling takes about as long as a few hundred runs in NumPy, so its time has to be bounded."""
+_MAX_NATIVE_NODES = {True: 250_000, "native": 1_000_000}
+"""Compiling a long tape takes as long as some thirty runs in NumPy, and a few kilobytes an operation."""
 _CALL_COST = 1000
 """NumPy's overhead for one operation, in entries."""
 _MIN_NATIVE_SHARE = 0.05

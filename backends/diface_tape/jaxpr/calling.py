@@ -12,6 +12,7 @@ from diface_tape.jaxpr import rules  # noqa: F401  (registers them)
 from diface_tape.jaxpr.closures import substitute
 from diface_tape.jaxpr.functions import Spec, at_once, is_key, suspended
 from diface_tape.jaxpr.immutable import ImmutableArray
+from diface_tape.jaxpr.precision import available
 from diface_tape.jaxpr.replay import from_raw, run
 from diface_tape.jaxpr.tracing import jaxpr_of
 from diface_tape.primitives.layout import cast
@@ -47,7 +48,7 @@ def call_jax(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, A
 def _replay(call: tuple[Any, ...], values: list[Any]) -> Any:
     terms = [term(value) for value in values]
     specs = [
-        Spec(t.shape, jax.dtypes.canonicalize_dtype(t.dtype), weak_type=getattr(value, "weak", False))
+        Spec(t.shape, available(t.dtype), weak_type=getattr(value, "weak", False))
         for t, value in zip(terms, values)
     ]
     kept: dict[str, Any] = {}
@@ -61,7 +62,7 @@ def _replay(call: tuple[Any, ...], values: list[Any]) -> Any:
         return list(outputs.values())
 
     with suspended():
-        jaxpr = jaxpr_of(flat, *specs, forget=kept.clear)
+        jaxpr = jaxpr_of(flat, *specs)
     results = run(jaxpr, [cast(t, spec.dtype) for t, spec in zip(terms, specs)], jax.config.jax_enable_x64)
     wrapped = dict(zip(kept["outputs"], map(_result, results, jaxpr.out_avals)))
     return substitute(kept["result"], lambda tracer: wrapped[id(tracer)], jax.core.Tracer)

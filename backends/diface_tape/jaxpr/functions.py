@@ -74,6 +74,7 @@ class JaxFunction:
     x64: bool
     describe: Callable[[], str]
     """Names the operation and the user's line, for errors."""
+    reverse_only: bool = False
     calls: int = 0
 
     def __repr__(self) -> str:
@@ -120,6 +121,8 @@ class JaxFunction:
         def push(tangent: Any, *operands: Any) -> Any:
             primals = [jnp.asarray(operands[i]) for i in chosen]
             with self._needing("forward"):
+                if self.reverse_only:
+                    raise TypeError("a custom_vjp function has a backward rule only.")
                 return jax.jvp(self.of_operands(chosen, operands), primals, parted(tangent, shapes))[1]
 
         def pull(cotangent: Any, *operands: Any) -> Any:

@@ -1,4 +1,4 @@
-"""When JAX code has to run with 64-bit numbers."""
+"""Which precision JAX code runs in."""
 
 import contextlib
 from typing import Any
@@ -6,7 +6,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from diface.protocol import Arrays, is_tracer, library_of
+from diface import UnsupportedTypeError
+from diface.protocol import Arrays, is_tracer, jax_in_64_bits, library_of
+
+
+def available(dtype: Any) -> Any:
+    """The dtype as JAX has it just now, which may be without 64 bits."""
+    if getattr(dtype, "char", None) in ("g", "G"):
+        raise UnsupportedTypeError(
+            f"JAX has no extended precision, and so cannot compute in {dtype}.\n"
+            "Convert to float64 or complex128, or use backend='tape' for NumPy code."
+        )
+    return jax.dtypes.canonicalize_dtype(dtype)
 
 
 def needs_64_bits(arrays: Arrays, n_active: int) -> bool:
@@ -23,4 +34,4 @@ def needs_64_bits(arrays: Arrays, n_active: int) -> bool:
 
 def precision(x64: bool) -> Any:
     """A context with 64 bits if they are needed, and otherwise with the user's own setting."""
-    return jax.enable_x64(True) if x64 and not jax.config.jax_enable_x64 else contextlib.nullcontext()
+    return jax_in_64_bits() if x64 else contextlib.nullcontext()

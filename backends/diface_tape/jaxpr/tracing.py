@@ -1,20 +1,14 @@
-"""Making a jaxpr that owes nothing to JAX's caches.
+"""Making jaxprs, and looking through them."""
 
-JAX remembers what it converted a NumPy array to for as long as some jaxpr holds the result, whatever the
-precision or the array's contents are by now. So diface keeps no such result, and looks out for old ones.
-"""
-
-import gc
-import sys
+import operator
+import traceback
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import jaxprs_in_params
-
-_harmless: "weakref.WeakValueDictionary[int, np.ndarray]" = weakref.WeakValueDictionary()
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 
 def equations(jaxpr: Any) -> Iterator[Any]:
@@ -26,52 +20,40 @@ def equations(jaxpr: Any) -> Iterator[Any]:
 
 
 def unseen(array: Any) -> Any:
-    """A NumPy array as a new object, of which JAX can remember nothing."""
+    """A NumPy array as a new object. JAX may remember the old one's contents, or another precision for it."""
     return array.view() if type(array) is np.ndarray else array
 
 
-def jaxpr_of(function: Callable[..., Any], *args: Any, forget: Callable[[], None] = lambda: None) -> Any:
-    """``jax.make_jaxpr(function)(*args)``, with the NumPy arrays that it captures read afresh.
-
-    ``forget`` drops any tracers that the function has kept, before it is traced again.
-    """
-
-    def trace() -> Any:
-        return jax.make_jaxpr(lambda *tracers: function(*tracers))(*map(unseen, args))
-
-    if not jax.config.jax_enable_x64:
-        return trace()
+def jaxpr_of(function: Callable[..., Any], *args: Any) -> Any:
+    """``jax.make_jaxpr(function)(*args)``, but traced afresh, and safe to keep."""
     try:
-        jaxpr = trace()
-    except TypeError as error:
-        if "same dtypes" not in str(error):
-            raise
-        stale = True
+        return _detached(jax.make_jaxpr(lambda *tracers: function(*tracers))(*map(unseen, args)))
+    except (TypeError, jax.errors.JAXIndexError) as error:
+        traceback.clear_frames(error.__traceback__)  # They hold the unfinished trace, with its constants.
+        raise
+
+
+def _detached(part: Any) -> Any:
+    """A part of a jaxpr with copies of the NumPy arrays that JAX remembers, or itself if it has none.
+
+    While the original lives, JAX reuses it in any precision: see `diface.protocol.jax_in_64_bits`.
+    """
+    if isinstance(part, np.ndarray):
+        return part.copy() if weakref.getweakrefcount(part) else part
+    if isinstance(part, Literal):
+        return part if (value := _detached(part.val)) is part.val else Literal(value, part.aval)
+    if type(part) in (list, tuple):
+        items = list(map(_detached, part))
+        return part if all(map(operator.is_, items, part)) else type(part)(items)
+    if type(part) is dict:
+        values = list(part.values())
+        return part if (items := _detached(values)) is values else dict(zip(part, items))
+    if not isinstance(part, JaxprEqn | Jaxpr | ClosedJaxpr):
+        return part
+    if isinstance(part, JaxprEqn):
+        names = ["invars", "params"]
     else:
-        suspects = [weakref.ref(array) for array in _rounded_copies(jaxpr)]
-        if not suspects:
-            return jaxpr
-        del jaxpr
-        forget()
-        stale = any(suspect() is not None for suspect in suspects)
-    if stale:
-        jax.clear_caches()
-        gc.collect()
-    jaxpr = trace()
-    _harmless.update({id(array): array for array in _rounded_copies(jaxpr)})
-    return jaxpr
-
-
-def _rounded_copies(jaxpr: Any) -> list[np.ndarray]:
-    """The constants that may be float64 arrays as an earlier trace in 32 bits saw them."""
-    holders = [jaxpr, *(param for equation in equations(jaxpr) for param in equation.params.values())]
-    return [
-        array
-        for holder in holders
-        if hasattr(holder, "eqns")
-        for array in getattr(holder, "consts", ())
-        if isinstance(array, np.ndarray)
-        and array.dtype in (np.float32, np.complex64)
-        and sys.getrefcount(array.base) <= 2  # Nobody else has this memory, so it is not the user's.
-        and id(array) not in _harmless
-    ]
+        names = ["eqns", "outvars"] if isinstance(part, Jaxpr) else ["jaxpr"]
+        names += ["consts"] * isinstance(part, ClosedJaxpr)
+    fields = {name: getattr(part, name) for name in names}
+    return part if (new := _detached(fields)) is fields else part.replace(**new)

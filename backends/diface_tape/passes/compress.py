@@ -3,6 +3,7 @@
 The seeds of a Jacobian are an identity matrix, and stencils and elementwise work keep most of its zeros.
 """
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,8 +17,11 @@ from diface_tape.primitives import indexing, layout
 from diface_tape.program import Program
 
 _MIN_SIZE = 2**14
-_MIN_ZEROS = 32
-"""For each entry that is kept. Reaching an entry by its position costs as much as so many in a plain loop."""
+_FEW_SEEDS = 32
+"""Native code does better for so few, with a formula for each seed."""
+_POSITION_COST = 8
+"""Reaching an entry by its position costs as much as so many entries in a plain loop."""
+_MAX_TERMS = 1024
 _MAX_POSITIONS = 2**24
 """In a whole program, whose constants they become."""
 _ENTRY_BY_ENTRY = (ew.negative, ew.conjugate, ew.imag, layout.CAST)
@@ -36,68 +40,80 @@ class _Dense(Exception):
 
 def compress(program: Program) -> Program:
     """The same program, in which only the results and the operands of dense work hold their zeros."""
-    if not any(_scales_seeds(node) and node.size >= _MIN_SIZE for node in program.nodes):
+    if not any(map(_scales_seeds, program.nodes)):
         return program
     compressor = _Compressor(program.inputs)
     with np.errstate(all="ignore"):
         for node in program.nodes:
             compressor.add(node)
         outputs = [compressor.dense(y) for y in program.outputs]
-    return Program.of(program.inputs, outputs, [compressor.dense(guard) for guard in program.guards])
+    compressed = Program.of(program.inputs, outputs, [compressor.dense(guard) for guard in program.guards])
+    return min(program, compressed, key=_cost)
+
+
+def _cost(program: Program) -> int:
+    def cost(node: Node) -> int:
+        if node.op is indexing.SCATTER_ADD:
+            return 2 * node.size + _POSITION_COST * node.args[0].size
+        return node.size * _POSITION_COST if node.op is indexing.GATHER else node.size
+
+    return sum(cost(node) for node in program.nodes if node.op.fresh)
 
 
 def _scales_seeds(node: Node) -> bool:
-    return node.op is ew.scale and type(node.args[0]) is not Node
+    if node.op is not ew.scale or type(node.args[0]) is Node or node.size < _MIN_SIZE:
+        return False
+    seeds = compact(node.args[0])
+    return np.count_nonzero(seeds) * _FEW_SEEDS < seeds.size
 
 
 class _Compressor:
+    """A sum stays a list of its terms until something else reads it, so that a long one is formed once."""
+
     def __init__(self, inputs: Sequence[Node]) -> None:
         self._dense: dict[Node, Term] = {x: x for x in inputs}
-        self._sparse: dict[Node, _Entries] = {}
+        self._sums: dict[Node, list[_Entries]] = {}
         self._n_positions = 0
 
     def add(self, node: Node) -> None:
-        seeded = _scales_seeds(node) and node.size >= _MIN_SIZE
-        follows = any(type(arg) is Node and arg in self._sparse for arg in node.args)
-        try:
-            if not (seeded or follows) or node.dtype.kind not in "fc" or self._n_positions > _MAX_POSITIONS:
-                raise _Dense
-            entries = self._compute(node)
-        except _Dense:
-            self._dense[node] = node.op(*map(self.dense, node.args), **node.params)
-            return
-        self._n_positions += entries.positions.size
-        if _is_sparse(entries.positions.size, node.size):
-            self._sparse[node] = entries
-        else:
-            self._dense[node] = _spread(entries, node)
+        follows = any(type(arg) is Node and arg in self._sums for arg in node.args)
+        if (follows or _scales_seeds(node)) and node.dtype.kind in "fc" and self._n_positions < _MAX_POSITIONS:
+            with contextlib.suppress(_Dense):
+                self._sums[node] = self._compute(node)
+                return
+        self._dense[node] = node.op(*map(self.dense, node.args), **node.params)
 
     def dense(self, term: Term) -> Term:
         if type(term) is not Node:
             return term
         if term not in self._dense:
-            self._dense[term] = _spread(self._sparse[term], term)
+            self._dense[term] = _spread(self._sums[term], term)
+            if not _is_sparse(_count(self._sums[term]), term.size):
+                del self._sums[term]
         return self._dense[term]
 
-    def _compute(self, node: Node) -> _Entries:
+    def _compute(self, node: Node) -> list[_Entries]:
         op, args = node.op, node.args
         if op in _ENTRY_BY_ENTRY:
-            positions, values = self._sparse[args[0]]
-            return _Entries(positions, op(values, **node.params))
+            positions, values = self._entries(args[0], node.size)
+            return [_Entries(positions, op(values, **node.params))]
         if op is ew.scale:
             positions, values = self._broadcast(args[0], node)
-            return _Entries(positions, op(values, self._read(args[1], node.shape, positions)))
+            return [_Entries(positions, op(values, self._read(args[1], node.shape, positions)))]
         if op is ew.add or op is ew.subtract:
-            a, b = (self._broadcast(arg, node) for arg in args)
-            return _total(a, b if op is ew.add else b._replace(values=-b.values))
+            first, second = (self._terms(arg, node) for arg in args)
+            if _count(first) + _count(second) > 2 * node.size:
+                raise _Dense
+            return first + (second if op is ew.add else [t._replace(values=-t.values) for t in second])
         if op is ew.where:
             a, b = (self._broadcast(arg, node) for arg in args[1:])
-            a = a._replace(values=op(self._read(args[0], node.shape, a.positions), a.values, 0))
-            b = b._replace(values=op(self._read(args[0], node.shape, b.positions), 0, b.values))
-            return _total(a, b)
+            return [
+                a._replace(values=op(self._read(args[0], node.shape, a.positions), a.values, 0)),
+                b._replace(values=op(self._read(args[0], node.shape, b.positions), 0, b.values)),
+            ]
         if op.coupling not in ("moves", "sums"):
             raise _Dense
-        return self._rearranged(node)
+        return [self._rearranged(node)]
 
     def _rearranged(self, node: Node) -> _Entries:
         op, args, data = node.op, node.args, indexing.data_operands(node)
@@ -116,14 +132,26 @@ class _Compressor:
 
     def _entries(self, term: Term, among: int) -> _Entries:
         """Raises `_Dense` unless the term would fill little of an array with ``among`` entries."""
-        if type(term) is Node and term in self._sparse:
-            return self._sparse[term]
+        if type(term) is Node and term in self._sums:
+            if len(self._sums[term]) > 1:
+                self._sums[term] = [_summed(self._sums[term])]
+            (entries,) = self._sums[term]
+            self._n_positions += entries.positions.size
+            if not _is_sparse(entries.positions.size, among):
+                raise _Dense
+            return entries
         term = self.dense(term)
         live = np.broadcast_to(True if type(term) is Node else compact(term) != 0, term.shape)
         if not _is_sparse(np.count_nonzero(live), among):
             raise _Dense
         positions = np.flatnonzero(live)
         return _Entries(positions, layout.ravel(term) if type(term) is Node else term.flat[positions])
+
+    def _terms(self, term: Term, node: Node) -> list[_Entries]:
+        if type(term) is Node and term in self._sums and term.size == node.size:
+            if len(self._sums[term]) < _MAX_TERMS:
+                return self._sums[term]
+        return [self._broadcast(term, node)]
 
     def _broadcast(self, term: Term, node: Node) -> _Entries:
         size = math.prod(term.shape)
@@ -142,7 +170,11 @@ class _Compressor:
 
 
 def _is_sparse(count: int, size: int) -> bool:
-    return count * _MIN_ZEROS < size
+    return count * _POSITION_COST < size
+
+
+def _count(parts: Sequence[_Entries]) -> int:
+    return sum(part.positions.size for part in parts)
 
 
 def _take(term: Term, positions: np.ndarray) -> Term:
@@ -169,14 +201,12 @@ def _picked(ids: np.ndarray, parts: Sequence[_Entries]) -> _Entries:
     return _Entries(positions, _take(_joined(parts), ids.flat[positions].astype(np.intp) - 1))
 
 
-def _total(a: _Entries, b: _Entries) -> _Entries:
-    if np.array_equal(a.positions, b.positions):
-        return _Entries(a.positions, ew.add(a.values, b.values))
-    return _summed([a, b])
-
-
 def _summed(parts: Sequence[_Entries]) -> _Entries:
     """The sum of parts whose positions may repeat, and come in any order."""
+    first, *others = [part for part in parts if part.positions.size] or parts
+    if all(np.array_equal(first.positions, part.positions) for part in others):
+        if (np.diff(first.positions) > 0).all():
+            return first._replace(values=sum((part.values for part in others), first.values))
     targets = np.concatenate([part.positions for part in parts])
     positions, places = np.unique(targets, return_inverse=True)
     if positions.size == targets.size:
@@ -184,9 +214,8 @@ def _summed(parts: Sequence[_Entries]) -> _Entries:
     return _Entries(positions, indexing.scatter_add(_joined(parts), places, 0, positions.size))
 
 
-def _spread(entries: _Entries, node: Node) -> Term:
-    positions, values = entries
+def _spread(parts: Sequence[_Entries], node: Node) -> Term:
+    positions = np.concatenate([part.positions for part in parts])
     if not positions.size:
         return zeros(node.shape, node.dtype)
-    whole = values if positions.size == node.size else indexing.scatter_add(values, positions, 0, node.size)
-    return layout.reshape(whole, node.shape)
+    return layout.reshape(indexing.scatter_add(_joined(parts), positions, 0, node.size), node.shape)

@@ -4,24 +4,54 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from scipy import special as sp
 
 from diface_tape.graph import Term
 from diface_tape.primitives import elementwise as ew
-from diface_tape.primitives.elementwise import UNKNOWN, Elementwise, where
+from diface_tape.primitives.elementwise import UNKNOWN, Elementwise, Partial, where
 from diface_tape.primitives.layout import cast
 from diface_tape.primitives.special import Function, polynomial
 
+_NODES = 128
 
-def _cylinder(ufunc: Any, below: float, above: float) -> Elementwise:
-    op: Elementwise = Elementwise(ufunc, UNKNOWN, lambda r, v, x: below * op(v - 1, x) + above * op(v + 1, x))
+
+def _kve_in_order(times: Any, v: Any, x: Any) -> Any:
+    """A derivative of kve in v, by the trapezoidal rule on the integral of ``exp(x - x cosh t) cosh(v t)``."""
+    if np.result_type(v, x).kind == "c":
+        return np.full(np.broadcast(v, x).shape, np.nan)
+    size, x, end, total = abs(np.float64(v)), np.float64(x), 1.0, 0.0
+    for _ in range(4):
+        end = 2 * np.arcsinh(np.sqrt((45 + size * end) / (2 * x)))
+    for k in range(1, _NODES):
+        t = end * (k / _NODES)
+        both_sides = np.where(times % 2, -np.expm1(-2 * size * t), 1 + np.exp(-2 * size * t))
+        total = total + t**times * both_sides * np.exp(size * t - 2 * x * np.sinh(t / 2) ** 2)
+    return np.where(times % 2, np.sign(v), 1) * total * end / (2 * _NODES)
+
+
+kve_in_order: Function = Function(
+    "kve_in_order",
+    _kve_in_order,
+    None,
+    lambda r, n, v, x: kve_in_order(n + 1, v, x),
+    lambda r, n, v, x: r - (kve_in_order(n, v - 1, x) + kve_in_order(n, v + 1, x)) / 2,
+    n_integers=1,
+)
+
+
+def _cylinder(ufunc: Any, below: float, above: float, in_order: Partial = UNKNOWN) -> Elementwise:
+    op: Elementwise = Elementwise(
+        ufunc, in_order, lambda r, v, x: below * op(v - 1, x) + above * op(v + 1, x)
+    )
     return op
 
 
 jv, yv, yn, hankel1, hankel2 = (
     _cylinder(u, 0.5, -0.5) for u in (sp.jv, sp.yv, sp.yn, sp.hankel1, sp.hankel2)
 )
-iv, kv, kn = _cylinder(sp.iv, 0.5, 0.5), _cylinder(sp.kv, -0.5, -0.5), _cylinder(sp.kn, -0.5, -0.5)
+iv, kn = _cylinder(sp.iv, 0.5, 0.5), _cylinder(sp.kn, -0.5, -0.5)
+kv = _cylinder(sp.kv, -0.5, -0.5, lambda r, v, x: ew.exp(-x) * kve_in_order(1, v, x))
 j0, j1 = Elementwise(sp.j0, lambda r, x: -j1(x)), Elementwise(sp.j1, lambda r, x: (j0(x) - jv(2, x)) / 2)
 y0, y1 = Elementwise(sp.y0, lambda r, x: -y1(x)), Elementwise(sp.y1, lambda r, x: y0(x) - r / x)
 k0, k1 = Elementwise(sp.k0, lambda r, x: -k1(x)), Elementwise(sp.k1, lambda r, x: -k0(x) - r / x)
@@ -77,7 +107,9 @@ ive = _ScaledI(
 k0e = Elementwise(sp.k0e, lambda r, x: _scaled_slope(r, 0, x, 1, r - k1e(x)))
 k1e = Elementwise(sp.k1e, lambda r, x: _scaled_slope(r, 1, x, 1, r - k0e(x) - r / x))
 kve = Elementwise(
-    sp.kve, UNKNOWN, lambda r, v, x: _scaled_slope(r, v, x, 1, r - (kve(v - 1, x) + kve(v + 1, x)) / 2)
+    sp.kve,
+    lambda r, v, x: kve_in_order(1, v, x),
+    lambda r, v, x: _scaled_slope(r, v, x, 1, r - (kve(v - 1, x) + kve(v + 1, x)) / 2),
 )
 
 

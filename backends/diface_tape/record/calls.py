@@ -17,7 +17,7 @@ from diface.protocol import ForeignCode, is_library_file, is_own_module
 from diface_tape.record import bytecode
 from diface_tape.record.adoption import adopt
 from diface_tape.record.composite import SPECIAL
-from diface_tape.record.leftovers import note_store, shown
+from diface_tape.record.leftovers import note_append, note_store, shown
 from diface_tape.record.rules import COVERED, load_rules
 from diface_tape.record.scope import current_scope
 from diface_tape.record.texts import READERS, check_key, check_read
@@ -194,6 +194,9 @@ def _adapt_builtin(callee: Any) -> Any:
         return functools.partial(_construct, owner)
     if type(owner) is list and name == "sort":
         return adapting_arguments(callee)
+    if type(owner) is list and name in ("append", "extend"):
+        note_append(owner)
+        return callee
     if isinstance(owner, dict) and name in ("get", "setdefault"):
         return functools.partial(_call_lookup, callee)
     if isinstance(owner, list | deque | dict) and name in _STORING_METHODS:

@@ -173,7 +173,10 @@ class Follower:
     def _plain_call(self) -> list[Any]:
         token, scope = adapter.set(None), current_scope()
         try:
-            with using(None), np.errstate(all="warn" if scope and scope.watches_errors else "ignore", under="ignore"):
+            with (
+                using(None),
+                np.errstate(all="warn" if scope and scope.watches_errors else "ignore", under="ignore"),
+            ):
                 ys, aux = self._function([private_copy(array) for array in self._originals])
         finally:
             adapter.reset(token)

@@ -9,17 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from diface.protocol import is_frozen
 from diface_tape.record import attributes, calls, dispatch
 from diface_tape.record.adoption import adopt, assign
 from diface_tape.record.calls import special_method
 from diface_tape.record.composite import SPECIAL
 from diface_tape.record.leftovers import note_store
+from diface_tape.record.scope import current_scope
 from diface_tape.record.texts import as_text, check_key
 from diface_tape.record.values import (
     Recorded,
     RecordedArray,
     RecordedScalar,
     is_recorded,
+    is_recorded_index,
     plain,
     plain_type,
     resolve,
@@ -28,6 +31,7 @@ from diface_tape.record.views import as_array
 
 _SIMPLE = frozenset([float, int, bool, complex, np.float64, np.int64, RecordedScalar, RecordedArray])
 _BUILT_IN = frozenset([list, tuple, str, range, RecordedArray])
+_BASIC_INDICES = (int, np.integer, slice, type(None), type(Ellipsis))
 _OPERATORS = {
     **{"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow"},
     **{"@": "matmul", "&": "and", "|": "or", "^": "xor", "<<": "lshift", ">>": "rshift"},
@@ -117,6 +121,7 @@ def compare(symbol: str, as_bool: bool) -> Any:
         if type(left) in _SIMPLE and type(right) in _SIMPLE:
             return apply(left, right)
         left, right = resolve(left), resolve(right)
+        left, right = _beside(left, right), _beside(right, left)
         # Where the classes differ, the order of Python's attempts is left to Python.
         alike = type(left) is type(right)
         attempts = [(left, name, right)] if alike or type(right) in _SIMPLE else []
@@ -183,10 +188,23 @@ def _get_item(operands: tuple[Any, Any]) -> Any:
         return special.of(target)[key] if is_recorded(target) else target[plain(key)]
     if isinstance(target, np.ndarray):
         if type(target) is np.ndarray and type(key) is not int and is_recorded(key):
-            return as_array(target)[key] if target.dtype.kind in "fciub" else target[plain(key)]
+            copies = target.dtype.kind in "fciub" and not _gives_live_view(target, key)
+            return as_array(target)[key] if copies else target[plain(key)]
         return target[key]
     method = special_method(target, "__getitem__")
     return method(target, key) if method else target[key]
+
+
+def _gives_live_view(array: np.ndarray, key: Any) -> bool:
+    """Whether a recorded index picks a view of memory that may yet change, which a copy would not show."""
+    scope, items = current_scope(), key if type(key) is tuple else (key,)
+    if is_frozen(array) or scope is None or scope.abstract:
+        return False
+    basic = all(is_recorded_index(item) or isinstance(item, _BASIC_INDICES) for item in items)
+    return (
+        basic
+        and sum(is_recorded_index(item) or isinstance(item, int | np.integer) for item in items) < array.ndim
+    )
 
 
 def _set_item(operands: tuple[Any, Any, Any]) -> None:
@@ -203,7 +221,7 @@ def _set_item(operands: tuple[Any, Any, Any]) -> None:
     elif isinstance(target, np.ndarray | np.void):
         assign(target, key, value)
     else:
-        if isinstance(target, list | dict) and isinstance(value, Recorded | tuple):
+        if isinstance(target, list | dict) and isinstance(value, Recorded | tuple | list | dict):
             note_store(target, None)
         method = None if type(target) in _BUILT_IN else special_method(target, "__setitem__")
         if method:

@@ -1,5 +1,6 @@
 """Recorded values that f stores in the user's objects. Each gives way to its plain value afterwards."""
 
+import operator
 from collections import OrderedDict, deque
 from typing import Any
 
@@ -7,8 +8,10 @@ import numpy as np
 
 from diface_tape.graph import Unavailable, force
 from diface_tape.record.scope import Scope, current_scope
-from diface_tape.record.values import Recorded, unwrapped
+from diface_tape.record.values import PYTHON_NUMBERS, Recorded, unwrapped
 
+_APPENDED = object()
+_DEPTH = 3
 _MOST_REMEMBERED = 4096
 _left_behind: OrderedDict[int, Any] = OrderedDict()
 """The latest numbers that took a stand-in's place, by identity. Each is kept alive to keep it unique."""
@@ -36,6 +39,13 @@ def note_store(holder: Any, name: Any) -> None:
         scope.stored[id(holder), name] = holder
 
 
+def note_append(items: list[Any]) -> None:
+    """A history that grows over many calls of f is searched only from its present end."""
+    scope = current_scope()
+    if scope is not None and (key := (id(items), _APPENDED)) not in scope.stored:
+        scope.stored[key] = items, len(items)
+
+
 def shown(value: Any) -> Any:
     """A value's numbers, with no guard: for what no result can depend on, such as a log."""
     if isinstance(value, Recorded):
@@ -43,8 +53,10 @@ def shown(value: Any) -> Any:
             return unwrapped(value, force(value.read()))
         except Unavailable:
             return value
-    if type(value) is tuple and any(isinstance(item, Recorded | tuple) for item in value):
-        return tuple(map(shown, value))
+    if isinstance(value, tuple) and any(isinstance(item, Recorded | tuple) for item in value):
+        items = tuple(map(shown, value))
+        if any(map(operator.is_not, items, value)):
+            return tuple.__new__(type(value), items)
     return value
 
 
@@ -52,15 +64,22 @@ def clean_up(scope: Scope) -> None:
     stored, scope.stored = scope.stored, {}
     for (_, name), holder in stored.items():
         if name is None:
-            _clean_items(holder)
+            _clean_items(holder, depth=1 if isinstance(holder, dict) and "__name__" in holder else _DEPTH)
+        elif name is _APPENDED:
+            _clean_items(*holder)
         elif (value := getattr(holder, name, None)) is not (cleaned := _left(value)):
             (type.__setattr__ if isinstance(holder, type) else object.__setattr__)(holder, name, cleaned)
         else:
             _clean_items(value)
 
 
-def _clean_items(holder: Any) -> None:
-    if isinstance(holder, list | deque | dict):
-        for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
-            if (cleaned := _left(value)) is not value:
-                holder[key] = cleaned
+def _clean_items(holder: Any, start: int = 0, depth: int = _DEPTH) -> None:
+    if not depth or not isinstance(holder, list | deque | dict):
+        return
+    for key in list(holder) if isinstance(holder, dict) else range(start, len(holder)):
+        if type(value := holder[key]) in PYTHON_NUMBERS:
+            continue
+        if (cleaned := _left(value)) is not value:
+            holder[key] = cleaned
+        else:
+            _clean_items(value, depth=depth - 1)

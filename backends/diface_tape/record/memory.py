@@ -192,10 +192,11 @@ class View(Memory):
     """An array that shows another's memory.
 
     ``step`` takes the parent's term to this one's, and ``back(parent_term, new_term)`` gives the parent's
-    term after a write. Without ``back``, writes go by position.
+    term after a write. Without ``back``, writes go by position. ``locate`` takes the parent's positions to
+    this one's, where ``step`` does not.
     """
 
-    __slots__ = ("back", "parent", "rearranges", "root", "step", "version")
+    __slots__ = ("back", "locate", "parent", "rearranges", "root", "step", "version")
 
     def __init__(
         self,
@@ -205,10 +206,11 @@ class View(Memory):
         shape: Shape,
         layout: np.ndarray | None = None,
         dtype: Any = None,
+        locate: Callable[[Term], Term] | None = None,
     ) -> None:
         self.parent, self.root, self.step, self.back = parent, parent.root, step, back
         self.shape, self.dtype, self.rearranges = shape, dtype or parent.dtype, dtype is None
-        self.version = -1
+        self.version, self.locate = -1, locate or step
         self._layout, self._positions = layout, None
 
     def _chain(self, is_known: Callable[["View"], bool]) -> list["View"]:
@@ -231,7 +233,7 @@ class View(Memory):
         if self._positions is None:
             for view in self._chain(lambda view: view._positions is not None or not view.rearranges):
                 parent = view.parent.positions
-                view._positions = None if parent is None else np.asarray(view.step(parent))
+                view._positions = None if parent is None else np.asarray(view.locate(parent))
         return self._positions
 
     def read(self) -> Term:
@@ -260,4 +262,4 @@ class View(Memory):
             self.root.put(memory.positions, term)
         else:
             parent = memory.parent
-            parent.write_at(memory.step(np.arange(math.prod(parent.shape)).reshape(parent.shape)), term)
+            parent.write_at(memory.locate(np.arange(math.prod(parent.shape)).reshape(parent.shape)), term)

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from diface.protocol import Arrays
-from diface.protocol._opaque import Opaque
+from diface.protocol import Arrays, Opaque
 from diface_tape.graph import Unavailable, force
 from diface_tape.primitives.opaque import OPAQUE
 from diface_tape.record.values import resolve, term, wrap

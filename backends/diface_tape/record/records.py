@@ -13,12 +13,12 @@ from diface_tape.record.views import as_array, copied
 
 _SCALAR_OF: dict[type, type] = {np.ndarray: np.void, np.recarray: np.record}
 _ARRAY_OF = {scalar: array for array, scalar in _SCALAR_OF.items()}
-_MAKE_LIKE = (np.zeros_like, np.empty_like, np.ones_like, np.full_like, np.shape, np.ndim, np.size)
+_MAKE_LIKE = (np.zeros_like, np.empty_like, np.ones_like, np.shape, np.ndim, np.size)
 _REARRANGE = {
     *(np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.copy, np.atleast_1d, np.atleast_2d),
     *(np.concatenate, np.stack, np.hstack, np.vstack, np.append, np.delete, np.take, np.repeat, np.tile),
     *(np.reshape, np.ravel, np.transpose, np.squeeze, np.expand_dims, np.swapaxes, np.flip, np.roll),
-    np.broadcast_to,
+    *(np.broadcast_to, np.where),
 }
 
 
@@ -67,6 +67,8 @@ class RecordedRecords(Composite):
     def __getattr__(self, name: str) -> Any:
         if name != "_fields" and name in self._fields and self._array_kind is np.recarray:
             return self[name]
+        if name in ("take", "repeat"):
+            return lambda *args, **kwargs: _rearranged(getattr(np, name), (self, *args), kwargs)
         if not name.startswith("_") and callable(getattr(self.stands_for, name, None)):
             return lambda *args, **kwargs: getattr(plain(self, f"a structured array's {name}"), name)(
                 *args, **kwargs
@@ -77,6 +79,12 @@ class RecordedRecords(Composite):
         if name not in self._fields or self._array_kind is not np.recarray:
             raise self.no_rule(f"setting .{name}")
         self[name] = value
+
+    def __eq__(self, other: object) -> Any:
+        return plain(self, "a comparison of records") == plain(other, "a comparison of records")
+
+    def __ne__(self, other: object) -> Any:
+        return np.logical_not(self == other)
 
     def _field(self, name: str) -> Any:
         if name not in self._fields:
@@ -158,8 +166,17 @@ class RecordedRecords(Composite):
         packed = len(columns) * template.itemsize == self.dtype.itemsize
         if not packed or any(column.dtype != template.dtype for column in columns):
             raise self.no_rule(f"a view as {template.dtype}")
-        # Read-only, since a write would not reach the fields.
+        # This is a copy, so that from here on a write to either would not reach the other.
+        self._freeze()
         return np.broadcast_to(np.stack(columns, axis=-1).reshape(template.shape), template.shape)
+
+    def _freeze(self) -> None:
+        for name in self._fields:
+            field = self._field(name)
+            if isinstance(field, RecordedRecords):
+                field._freeze()
+            else:
+                self._fields[name] = np.broadcast_to(field, field.shape)
 
     def columns(self) -> list[Any]:
         """An array of its own shape for each number in a record."""
@@ -184,9 +201,7 @@ class RecordedRecords(Composite):
     ) -> Any:
         first = resolve(args[0]) if args else None
         if function in _MAKE_LIKE and isinstance(first, cls):
-            pattern = np.zeros(first.shape, first.dtype).view(first._array_kind)
-            if function is not np.full_like:
-                return function(pattern, *args[1:], **kwargs)
+            return function(np.zeros(first.shape, first.dtype).view(first._array_kind), *args[1:], **kwargs)
         if function in (np.array, np.asarray, np.asanyarray) and isinstance(first, cls):
             dtype = np.dtype((args[1] if len(args) > 1 else kwargs.get("dtype")) or first.dtype)
             shares = dtype == first.dtype and not kwargs.get("copy", function is np.array)
@@ -227,7 +242,7 @@ def from_fields(parts: list[Any], dtype: Any, shape: Shape, kind: type = np.ndar
         raise ValueError(
             f"could not assign {len(parts)} values to a structure with {len(dtype.names)} fields"
         )
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, part in zip(dtype.names, parts):
         base, full = dtype[name].base, shape + dtype[name].shape
         if base.names is not None:

@@ -18,7 +18,7 @@ from diface_tape.primitives.indexing import stack
 from diface_tape.primitives.layout import cast
 from diface_tape.record.composite import SPECIAL
 from diface_tape.record.memory import Buffer, Memory
-from diface_tape.record.scope import current_scope, no_rule, pin, scope_of
+from diface_tape.record.scope import current_scope, no_rule, pin, scope_of, using
 
 PYTHON_NUMBERS = (float, int, bool, complex)
 POISON = np.array(0x7FFD_1FAC_E000_0000, np.uint64).view(np.float64)[()]
@@ -246,6 +246,10 @@ def is_recorded(value: Any) -> bool:
     return current_scope() is not None if is_tracer(value) else _wraps_recorded(value)
 
 
+def is_recorded_index(value: Any) -> bool:
+    return type(value) is RecordedScalar and value.dtype.kind in "iu"
+
+
 def _wraps_recorded(value: Any) -> bool:
     """Whether an object that shows itself to NumPy as an array, such as a ``poly1d``, holds recorded values."""
     if type(getattr(type(value), "__array__", None)) is not types.FunctionType or library_of(value):
@@ -280,10 +284,11 @@ def plain(value: Any, use: str = "compiled code") -> Any:
     if not is_recorded(value):
         return value
     if is_active(value):
-        raise no_rule(
-            f"A value that is being differentiated escapes into {use}, where diface cannot follow it.",
-            'Wrap the function with diface.differentiate_with(fn, "finite_diff"), or give it a diface.custom_rule.',
-        )
+        with using(current_scope() or (scope_of(value.read()) if isinstance(value, Recorded) else None)):
+            raise no_rule(
+                f"A value that is being differentiated escapes into {use}, where diface cannot follow it.",
+                'Wrap the function with diface.differentiate_with(fn, "finite_diff"), or give it a diface.custom_rule.',
+            )
     if (whole := composite(value)) is not None:
         return whole.around([plain(part, use) for part in whole.parts()])
     return unwrapped(value, pin(term(value)))

@@ -22,7 +22,7 @@ class RecordedMatrix(Composite):
     ndim = 2
 
     def __init__(self, array: Any) -> None:
-        self.A = as_array(np.atleast_2d(array))
+        self.A: Any = as_array(np.atleast_2d(array))
         self.shape, self.dtype = self.A.shape, self.A.dtype
 
     def parts(self) -> list[Any]:
@@ -39,6 +39,9 @@ class RecordedMatrix(Composite):
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return bool(self.A)
 
     def __getitem__(self, key: Any) -> Any:
         part, shape = self.A[key], np.broadcast_to(False, self.shape).view(np.matrix)[plain(key)].shape
@@ -106,6 +109,17 @@ def _operator(apply: Any, reflected: bool) -> Callable[[RecordedMatrix, Any], An
     return method
 
 
+def _in_place(name: str) -> Callable[[RecordedMatrix, Any], Any]:
+    def method(self: RecordedMatrix, other: Any) -> RecordedMatrix:
+        self.A[...] = getattr(operator, name)(self, other).A
+        return self
+
+    return method
+
+
 for _name in ("add", "sub", "mul", "truediv", "matmul"):
     setattr(RecordedMatrix, f"__{_name}__", _operator(getattr(operator, _name), False))
     setattr(RecordedMatrix, f"__r{_name}__", _operator(getattr(operator, _name), True))
+    setattr(RecordedMatrix, f"__i{_name}__", _in_place(_name))
+for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
+    setattr(RecordedMatrix, f"__{_name}__", _operator(getattr(operator, _name), False))

@@ -74,7 +74,7 @@ def entries_of(matrix: Any) -> Entries:
     values = _look_up(term(matrix.data), labelled.data)
     if matrix.format == "dia":
         keeps_zeros(values)
-    return Entries(shape, tuple(map(np.intp, labelled.coords)), values)
+    return Entries(shape, tuple(axis.astype(np.intp) for axis in labelled.coords), values)
 
 
 def _own_indices(indices: np.ndarray) -> np.ndarray:

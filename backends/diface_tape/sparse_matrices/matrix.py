@@ -357,11 +357,8 @@ class RecordedSparse(Composite):
             result = self._product(result, False)
         return result
 
-    def __imul__(self, other: Any) -> Any:
-        return self._become(self.multiply(other)) if _is_scalar(other) else NotImplemented
-
-    def __itruediv__(self, other: Any) -> Any:
-        return self._become(self / other) if _is_scalar(other) else NotImplemented
+    def _scale_in_place(self, other: Any, op: Any) -> Any:
+        return self._become(self._entrywise(op, other)) if _is_scalar(other) else NotImplemented
 
     def _add_in_place(self, other: Any, sign: int) -> Any:
         """Only LIL adds in place. For the other formats, ``+=`` makes a new matrix."""
@@ -375,6 +372,8 @@ class RecordedSparse(Composite):
             by_entry.put(self.matrix, key, self[key] + value)
         return self.matrix
 
+    __imul__ = functools.partialmethod(_scale_in_place, op=ew.multiply)
+    __itruediv__ = functools.partialmethod(_scale_in_place, op=ew.divide)
     __iadd__ = functools.partialmethod(_add_in_place, sign=1)
     __isub__ = functools.partialmethod(_add_in_place, sign=-1)
     __add__ = functools.partialmethod(_add, sign=1, reflected=False)

@@ -7,7 +7,6 @@ from numpy.lib import recfunctions
 
 from diface_tape.record.records import from_rows, records_of
 from diface_tape.record.rules import covers
-from diface_tape.record.views import as_array
 from diface_tape.surface.structured import blank
 
 
@@ -22,5 +21,5 @@ def _to_structured(arr: Any, *args: Any, **kwargs: Any) -> Any:
     template = recfunctions.unstructured_to_structured(blank(arr), *args, **kwargs)
     result = from_rows(np.zeros(template.shape, template.dtype), template.dtype)
     for i, column in enumerate(result.columns()):
-        column[...] = as_array(arr)[..., i]
+        column[...] = arr[..., i]
     return result

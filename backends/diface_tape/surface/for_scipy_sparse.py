@@ -25,6 +25,7 @@ def _constructs(format: str, legacy: bool) -> None:
         arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False, *rest: Any, **kw: Any
     ) -> Any:
         shape = plain(shape)
+        data: Any
         if sparse.issparse(arg1):
             entries = entries_of(arg1)
             if arg1.format != format or format in ("lil", "dok") or rest or kw:

@@ -16,6 +16,7 @@ from diface_tape.record.values import (
     RecordedArray,
     RecordedScalar,
     is_active,
+    is_recorded_index,
     term,
     wrap,
 )
@@ -58,7 +59,7 @@ def _in_general(ufunc: np.ufunc, self: Any, other: Any, reflected: bool) -> Any:
         or not (hasattr(other, "__array__") or hasattr(other, "__float__"))
     ):
         return NotImplemented
-    if type(other) in (list, tuple) and ufunc is np.multiply and _is_count(self):
+    if type(other) in (list, tuple) and ufunc is np.multiply and is_recorded_index(self):
         return other * _index(self)
     weak, op = self.weak and ufuncs.is_weak(other), ew.BY_UFUNC.get(ufunc)
     if weak and ufunc in _COUNT_BOOLEANS:
@@ -86,10 +87,6 @@ def _python_power(base: Any, exponent: Any) -> Any:
     return raising_like(operator.pow, result, (base, exponent), ew.isfinite(y))
 
 
-def _is_count(value: Any) -> bool:
-    return type(value) is RecordedScalar and value.dtype.kind in "iu"
-
-
 def _counted(value: Any) -> Any:
     """Python's booleans are integers in arithmetic, where NumPy's are not."""
     return as_number(value, np.int64) if value.weak and value.dtype == bool else value
@@ -101,7 +98,7 @@ def _equality(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
         if is_leftover(other) and not self.shape and is_active(self):
             return ufunc is np.not_equal  # It is the key of a cache, which must miss.
-        return compare(self, other)
+        return NotImplemented if self.weak and type(other) in (list, tuple) else compare(self, other)
 
     return method
 

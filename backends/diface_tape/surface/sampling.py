@@ -10,12 +10,10 @@ from diface_tape.primitives.indexing import gather
 from diface_tape.record.rules import covers
 from diface_tape.record.values import is_active, plain, term, wrap
 from diface_tape.record.views import as_array, as_operand
+from diface_tape.surface.filtering import correlated
 from diface_tape.surface.followed import source_of
 from diface_tape.surface.sorting import searchsorted
 from diface_tape.surface.ufuncs import inexact
-
-_FEW_TAPS = 8
-_MOST_WINDOW_ENTRIES = 2**24
 
 
 @covers(np.arange)
@@ -138,14 +136,7 @@ def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     m = len(kernel)
     before = {"full": m - 1, "same": m // 2, "valid": 0, 2: m - 1, 1: m // 2, 0: 0}[mode]
     padded = np.pad(signal, (before, m - 1 - before if mode in ("same", 1) else before))
-    n = len(padded) - m + 1
-    if m <= _FEW_TAPS:
-        terms = [kernel[m - 1 - k] * padded[k : k + n] for k in range(m)]
-        return sum(terms[1:], terms[0])
-    if n * m <= _MOST_WINDOW_ENTRIES:
-        return wrap(gather(term(padded), np.arange(n)[:, None] + np.arange(m))) @ kernel[::-1]
-    cyclic = np.fft.ifft(np.fft.fft(padded) * np.fft.fft(kernel, len(padded)))[m - 1 :]
-    return cyclic if np.result_type(signal, kernel).kind == "c" else cyclic.real
+    return correlated(padded, kernel[::-1])
 
 
 @covers(np.correlate)

@@ -10,9 +10,18 @@ from diface_tape.graph import Node, Shape, Term
 from diface_tape.primitives import elementwise as ew
 from diface_tape.primitives.indexing import Key, gather, key_shape, take
 from diface_tape.primitives.layout import broadcast, cast, reshape
-from diface_tape.record.memory import writing
+from diface_tape.record.memory import Buffer, View, writing
 from diface_tape.record.scope import current_scope, guard, pin, value_of
-from diface_tape.record.values import Recorded, RecordedArray, RecordedScalar, is_recorded, term, wrap
+from diface_tape.record.values import (
+    Recorded,
+    RecordedArray,
+    RecordedScalar,
+    is_recorded,
+    is_recorded_index,
+    plain,
+    term,
+    wrap,
+)
 from diface_tape.record.views import as_array, sliced, with_shape
 
 
@@ -57,13 +66,9 @@ def _advanced_item(item: Any) -> Any:
             item if item is None or item is Ellipsis or isinstance(item, slice | int) else _index_array(item)
         )
     found = term(item)
-    return (
-        found
-        if type(found) is Node and found.dtype.kind in "iu"
-        else pin(found)
-        if found.dtype == bool
-        else value_of(found)
-    )
+    if type(found) is Node and found.dtype.kind in "iu":
+        return found
+    return pin(found) if found.dtype == bool else value_of(found)
 
 
 def _index_array(item: Any) -> np.ndarray:
@@ -153,12 +158,30 @@ def get_item(array: Any, key: Any) -> Any:
     items = key if type(key) is tuple else (key,)
     basic = _basic(memory.shape, items)
     if basic is None:
-        return wrap(_pick(array, items))
+        chosen = _view_at_recorded(array, items)
+        return wrap(_pick(array, items)) if chosen is None else RecordedArray(chosen)
     key, shape = basic
     if not shape and not any(item is Ellipsis for item in items):
         return wrap(memory.read_entry(key))
     view = sliced(array, key)
     return view if view.shape == shape else with_shape(view, shape)
+
+
+def _view_at_recorded(array: RecordedArray, items: tuple[Any, ...]) -> View | None:
+    """``a[np.argmax(x)]`` is a view too. Reading it needs no guard, and writing to it pins the index."""
+    memory, first = array.memory, tuple(0 if is_recorded_index(item) else item for item in items)
+    if 0 in memory.shape or not (basic := _basic(memory.shape, first)) or not basic[1]:
+        return None
+
+    def picked(x: Term) -> Term:
+        return _pick(RecordedArray(Buffer(x)), items)
+
+    def locate(positions: np.ndarray) -> Term:
+        return positions[plain(items)]
+
+    view = View(memory, picked, None, basic[1], memory.layout[first], locate=locate)
+    wrap(view.read())  # For the error of an index that is out of range.
+    return view
 
 
 def _pick(array: RecordedArray, items: tuple[Any, ...]) -> Term:

@@ -213,7 +213,7 @@ class RecordedTable(Table):
                 raise ValueError("matrices are not aligned")
             outer = other.columns if other.ndim == 2 else None
             other = other if other.index.equals(inner) else other.reindex(inner)
-        product = as_array(self) @ as_array(other)
+        product = adapt(np.matmul)(self._numbers(), as_array(other))
         if self.ndim == 1:
             return product if outer is None else series(product, outer)
         return series(product, self.index) if product.ndim == 1 else frame(product, self.index, outer)
@@ -223,7 +223,7 @@ class RecordedTable(Table):
     def __rmatmul__(self, other: Any) -> Any:
         if is_table(other):
             return self.of(other).dot(self)
-        product = as_array(other) @ as_array(self)
+        product = adapt(np.matmul)(as_array(other), self._numbers())
         if self.ndim == 1:
             return product
         return series(product, self.columns) if product.ndim == 1 else frame(product, None, self.columns)

@@ -72,7 +72,7 @@ class Table(Composite):
     __slots__ = ("_columns", "_labels", "_name", "_names", "_rows")
     __pandas_priority__ = 5000
     way_out = "Take .to_numpy() first, and write that step with NumPy."
-    attrs: dict[Any, Any] = {}  # noqa: RUF012
+    attrs: Any = types.MappingProxyType({})
 
     def __init__(self, columns: list[Any], index: pd.Index, names: pd.Index | None, name: Any = None) -> None:
         self._columns, self._rows, self._names, self._name = columns, index, names, name
@@ -143,7 +143,7 @@ class Table(Composite):
         Table.__init__(self, list(other._columns), other._rows, other._names, other._name)
 
     @property
-    def stands_for(self) -> type:  # type: ignore[override]
+    def stands_for(self) -> type:
         return PANDAS[self.ndim - 1]
 
     @property

@@ -14,6 +14,7 @@ NAN_FLAG = "nan"
 """The buffer of one boolean that says whether a result holds a NaN."""
 _MAX_LANES = 16
 _CACHED_ENTRIES = 2**17
+_LINE_ENTRIES = 8
 _FEW_ROWS = 16
 MAX_SHUFFLED_STRIDE = 4
 """Lanes that lie this close together are loaded with the entries between them."""
@@ -83,7 +84,7 @@ def arrange(graph: Graph, extents: Shape, writes: list[Write], vector_bytes: int
     loops = _merged([Loop(k + 1, extent) for k, extent in enumerate(extents)], addresses)
     if not loops:
         return nest
-    loops.sort(key=lambda loop: -sum(abs(address[loop.place]) for address in addresses))
+    loops.sort(key=lambda loop: _distance(loop, addresses), reverse=True)
     lanes = min(_MAX_LANES, vector_bytes // max(int(graph.kind(x)[1]) for x in nest.expressions))
     candidates = [loop._replace(width=min(lanes, 1 << loop.extent.bit_length() - 1)) for loop in loops]
     vector = min(candidates[::-1], key=lambda loop: _cost(nest, loop, addresses))
@@ -96,6 +97,12 @@ def arrange(graph: Graph, extents: Shape, writes: list[Write], vector_bytes: int
         loops.sort(key=lambda loop: loop in summed)
     nest.loops = loops
     return nest
+
+
+def _distance(loop: Loop, addresses: list[tuple[int, ...]]) -> tuple[int, int]:
+    """How far one step moves through memory. What counts first is how many new cache lines it touches."""
+    strides = [abs(address[loop.place]) for address in addresses]
+    return sum(min(stride, _LINE_ENTRIES) for stride in strides), sum(strides)
 
 
 def _merged(loops: list[Loop], addresses: list[tuple[int, ...]]) -> list[Loop]:

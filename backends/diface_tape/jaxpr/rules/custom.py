@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -11,7 +11,9 @@ import numpy as np
 from diface_tape.graph import Linear, Node, Primitive, Shape, Term, ancestors, zeros
 from diface_tape.jaxpr.borrowed import borrowed_tangent, pack
 from diface_tape.jaxpr.functions import JaxFunction, spec_of, suspended
+from diface_tape.jaxpr.precision import precision
 from diface_tape.jaxpr.replay import Body, Step, is_active, replays
+from diface_tape.jaxpr.tracing import jaxpr_of
 from diface_tape.passes.linear_map import LinearTape
 from diface_tape.passes.linearize import linearize, variable
 from diface_tape.primitives import elementwise as ew
@@ -34,12 +36,12 @@ class Rule:
     def tangent(self, tangents: Sequence[Term | None], args: Sequence[Term]) -> Term:
         chosen = tuple(i for i, tangent in enumerate(tangents) if tangent is not None)
         seeds = [self.function.result] if self.reverse else [spec_of(args[i]) for i in chosen]
-        with jax.enable_x64(self.function.x64):
+        with precision(self.function.x64), jax.enable_x64(self.function.x64):
             if chosen not in self._bodies:
                 self._bodies[chosen] = self._trace(chosen, seeds, [spec_of(arg) for arg in args])
             tape = _linear_tape(self._bodies[chosen], seeds, args)
         if tape is None:
-            return borrowed_tangent(self.function, tangents, args)
+            return borrowed_tangent(replace(self.function, reverse_only=self.reverse), tangents, args)
         return (tape.transposed if self.reverse else tape).apply([tangents[i] for i in chosen])[0]
 
     def _trace(self, chosen: tuple[int, ...], seeds: list[Any], specs: list[Any]) -> Body:
@@ -50,7 +52,7 @@ class Rule:
             return jax.jvp(function, primals, seeds)[1]
 
         with suspended():
-            jaxpr = jax.make_jaxpr(rule)(seeds, specs)
+            jaxpr = jaxpr_of(rule, seeds, specs)
         return Body(jaxpr, self.function.x64)
 
 

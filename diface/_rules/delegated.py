@@ -1,0 +1,161 @@
+"""A call of a function that another backend differentiates."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from diface._core import operators
+from diface._core.registry import BackendLike
+from diface._rules.black_box import BlackBox, Rules
+from diface._rules.layout import Layout, join
+from diface._rules.live import alike, cast, followed, in_library, is_live, namespace, numpy_dtype, owner
+from diface._rules.operation import Derivative, Products, each
+from diface._values.flatten import Role
+from diface.protocol import Array, Arrays, is_complex
+
+Direction: TypeAlias = dict[int, Array]
+"""The tangents of some operands, by their positions."""
+
+
+class Delegated(BlackBox):
+    """The backend gets x as the user gave it, for its options to fit, and each other operand as a vector."""
+
+    @property
+    def _backend(self) -> BackendLike:
+        assert self.rules.backend is not None
+        return self.rules.backend
+
+    @functools.cached_property
+    def _others(self) -> Products:
+        return Products(self._floats, self._backend)
+
+    def _floats(self, *operands: Array) -> Array:
+        with self.opened(operands) as (rules, args, kwargs):
+            return self._flat(rules, kwargs, args)
+
+    def _flat(self, rules: Rules, kwargs: dict[str, Any], args: Sequence[Any]) -> Array:
+        leaves = Layout.of(followed(rules.fn)(*args, **kwargs), Role.OUTPUT, f"{self.name}(...)")[1]
+        return join(leaves, self.dtype)
+
+    def has(self, kind: str) -> bool:
+        # At a complex x, only a holomorphic function has a Jacobian.
+        return kind != "jacobian" or not any(map(is_complex, self.x.specs))
+
+    def run(self, kind: str, operands: Arrays, **seed: Any) -> Any:
+        with self.opened(operands) as (rules, args, kwargs):
+            fn = functools.partial(rules.fn, **kwargs)
+            return getattr(operators, kind)(fn, *args, backend=self._backend, argnums=rules.argnums, **seed)
+
+    def varying(self, perturbed: Sequence[int]) -> tuple[int, ...]:
+        return tuple(perturbed)
+
+    def push(self, positions: tuple[int, ...], operands: Arrays, result: Array, seeds: Array) -> Array:
+        images = []
+        for i, part in _parted(seeds, positions, operands).items():
+            images.append(
+                self.padded(self._others((i,), operands, part, pull=False))
+                if i
+                else super().push((0,), operands, result, part)
+            )
+        return sum(alike(images))
+
+    def pull(self, positions: tuple[int, ...], operands: Arrays, result: Array, seeds: Array) -> Array:
+        for_x = super().pull
+        images = alike(
+            [
+                self._others((i,), operands, seeds[:, : self.y.size], pull=True)
+                if i
+                else for_x((0,), operands, result, seeds)
+                for i in positions
+            ]
+        )
+        return namespace(images).concatenate(images, axis=1)
+
+    def curvature(
+        self, first: Derivative, positions: tuple[int, ...], operands: Arrays, seeds: Array, pull: bool
+    ) -> Array | None:
+        """The backend gives second derivatives itself, and better than by nesting its products."""
+        if any(map(is_live, [*operands, seeds])):
+            return None
+        *point, _, rows = operands
+        xp = namespace([rows])
+
+        def along(vector: Array, positions: tuple[int, ...]) -> Direction:
+            return {
+                i: part[0].reshape(point[i].shape)
+                for i, part in _parted(vector[None], positions, point).items()
+            }
+
+        def pushed(seed: Array) -> Array:
+            v = along(seed, positions)
+            if first.adjoint:
+                return xp.concatenate([self._hvp(point, row, v, first.positions) for row in rows])
+            return xp.concatenate([self._second(point, along(row, first.positions), v) for row in rows])
+
+        def pulled(seed: Array) -> Array:
+            parts = seed.reshape((len(rows), -1))
+            pairs = zip(rows, parts) if first.adjoint else zip(parts, rows)
+            return sum(self._hvp(point, w, along(u, first.positions), positions) for w, u in pairs)
+
+        return each(pulled if pull else pushed, seeds)
+
+    def _hvp(self, point: Arrays, weights: Array, v: Direction, positions: tuple[int, ...]) -> Array:
+        """The rows at ``positions`` of the Hessian of ``weights @ y``, times a direction."""
+        weights, argnums = weights[: self.y.size], tuple({*v, *positions})
+        if not (weights.any() and _size(v)):
+            zeros = np.zeros(sum(math.prod(point[i].shape) for i in positions), self.dtype)
+            return in_library(zeros, owner([weights]))
+        hvp = functools.partial(operators.hvp, backend=self._backend)
+        if argnums == (0,):
+            with self.opened(point) as (rules, args, kwargs):
+                found = hvp(
+                    lambda *args: (self._flat(rules, kwargs, args) * weights).sum(),
+                    *args,
+                    tangent=self.x.seed(v[0]),
+                    argnums=rules.argnums,
+                )
+            return self.x.read(found, "its result", v[0])
+        found = hvp(
+            lambda *operands: (self._floats(*operands) * weights).sum(),
+            *point,
+            tangent=tuple(map(v.get, argnums)),
+            argnums=argnums,
+        )
+        return join([found[argnums.index(i)] for i in positions], self.dtype)
+
+    def _second(self, point: Arrays, u: Direction, v: Direction) -> Array:
+        """The second derivative of y along two directions, from those along their sum and difference."""
+        a, b = _size(u), _size(v)
+        if not (a and b):
+            return in_library(np.zeros(self.size, self.dtype), owner(point))
+        # A finite difference takes its step from the size of t, which is therefore that of x.
+        start = max(
+            _size({i: point[i] * part for i, part in w.items()}) / size for w, size in ((u, a), (v, b))
+        )
+
+        def line(t: Array, sign: int) -> Array:
+            moved = list(point)
+            for i in {*u, *v}:
+                moved[i] = point[i] + (t - start) * (u.get(i, 0) / a + sign * v.get(i, 0) / b) / 2
+            return self._floats(*moved)
+
+        along_sum, along_difference = (
+            operators.second_derivative(line, start, sign, backend=self._backend) for sign in (1, -1)
+        )
+        return self.padded(((along_sum - along_difference) * a * b)[None])[0]
+
+
+def _parted(seeds: Array, positions: tuple[int, ...], operands: Arrays) -> dict[int, Array]:
+    """The columns of the seeds that belong to each of these operands."""
+    parts, end = {}, 0
+    for i in positions:
+        start, end = end, end + math.prod(operands[i].shape)
+        parts[i] = cast(seeds[:, start:end], numpy_dtype(operands[i]))
+    return parts
+
+
+def _size(direction: Direction) -> Any:
+    return max((abs(part).max() for part in direction.values() if math.prod(part.shape)), default=0)

@@ -1,0 +1,132 @@
+"""Spreading the calls of f over threads, processes and a cluster."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import diface as di
+from finite_diff.simulators import Diverged, chain, energy, failing, signed
+
+X = np.linspace(0.2, 1.4, 6)
+LOOPBACK = "127.0.0.1"
+
+
+@pytest.fixture(scope="module")
+def processes():
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="module")
+def client():
+    distributed = pytest.importorskip("distributed")
+    cluster = distributed.LocalCluster(
+        n_workers=1,
+        threads_per_worker=2,
+        host=LOOPBACK,
+        protocol="tcp://",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},
+    )
+    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def cluster(client):
+    with client.get_executor() as executor:
+        yield executor
+
+
+@pytest.fixture(params=["processes", "cluster"])
+def executor(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.mark.parametrize("method", ["central", "forward", "richardson", "complex"])
+def test_results_equal_the_serial_ones(executor, method):
+    serial, spread = di.FiniteDiff(method), di.FiniteDiff(method, executor=executor)
+    for operator, f in [(di.jacobian, chain), (di.hessian, energy)]:
+        assert_array_equal(operator(f, X[:2], 1.5, backend=spread), operator(f, X[:2], 1.5, backend=serial))
+
+
+def test_the_calls_run_in_other_processes(executor, tmp_path):
+    prepared = di.prepare_gradient(signed, X, str(tmp_path), backend=di.FiniteDiff(executor=executor))
+    assert_allclose(prepared(X + 1, str(tmp_path)), 2 * X + 2)
+    assert {path.name for path in tmp_path.iterdir()} - {str(os.getpid())}
+
+
+def test_with_colouring(executor, monkeypatch):
+    x = np.linspace(0.1, 2, 200)
+    pattern = np.eye(200, dtype=bool) | np.roll(np.eye(200, dtype=bool), 1, axis=0)
+    prepared = di.prepare_jacobian(
+        chain, x, 1.5, backend=di.Sparse(di.FiniteDiff(executor=executor), pattern)
+    )
+    submit, submitted = executor.submit, []
+    monkeypatch.setattr(executor, "submit", lambda *task: submitted.append(task) or submit(*task))
+    found = prepared(x + 1, 1.5).toarray()
+    assert len(submitted) == 2 * prepared.info.colours == 4
+    assert_array_equal(
+        found, di.jacobian(chain, x + 1, 1.5, backend=di.Sparse("finite_diff", pattern)).toarray()
+    )
+    assert_allclose(found, di.jacobian(chain, x + 1, 1.5), atol=1e-8)
+
+
+def test_a_workers_exception_reaches_the_caller_and_cancels_the_rest(executor, tmp_path):
+    backend = di.FiniteDiff(executor=executor)
+    with pytest.raises(Diverged, match="tangled"):
+        di.gradient(failing, np.ones(100), str(tmp_path), backend=backend)
+    # This queues behind whatever was left, and shows that the executor still works.
+    assert_allclose(di.jacobian(chain, X, 1.5, backend=backend), di.jacobian(chain, X, 1.5), atol=1e-8)
+    assert len(list(tmp_path.iterdir())) < 200
+
+
+def test_ctrl_c_stops_it():
+    calls, caller, release = [], threading.main_thread().ident, threading.Event()
+
+    def f(x):
+        if threading.get_ident() != caller:
+            calls.append(x)
+            time.sleep(0.05)
+            if len(calls) == 1:
+                signal.pthread_kill(caller, signal.SIGINT)
+            release.wait(30)
+        return np.sum(x)
+
+    # A test run in the background inherits a SIGINT that is ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            with pytest.raises(KeyboardInterrupt):
+                di.gradient(f, X, backend=di.FiniteDiff(executor=pool))
+            release.set()
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert len(calls) == 1
+
+
+def test_a_function_that_cannot_be_sent(processes):
+    with pytest.raises(di.UnsupportedTypeError, match="top level"):
+        di.gradient(lambda x: np.sum(x), X, backend=di.FiniteDiff(executor=processes))
+
+
+def test_dask_takes_closures_and_its_client_is_no_executor(client, cluster):
+    rate = 3.0
+    assert_allclose(di.gradient(lambda x: rate * np.sum(x), X, backend=di.FiniteDiff(executor=cluster)), 3)
+    with pytest.raises(di.DifaceError, match="get_executor"):
+        di.FiniteDiff(executor=client)
+
+
+def test_progress(processes, capsys):
+    for executor in (None, processes):
+        di.jacobian(chain, X, 1.5, backend=di.FiniteDiff(executor=executor, progress=True))
+        assert "12/12" in capsys.readouterr().err
+    di.jacobian(chain, X, 1.5, backend="finite_diff")
+    assert not capsys.readouterr().err
