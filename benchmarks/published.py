@@ -23,7 +23,8 @@ from published_sample import sample
 TOLERANCE = 1e-5
 PACKAGES = ["numpy", "scipy", "opfunu", "statsmodels", "autograd"]
 VERDICTS = ("right", "refused", "wrong")
-METHOD = """Each function is imported as published, and its gradient is held against differences of the plain function to 1e-5.
+METHOD = """Each function is imported as published, and its gradient is held against differences of the
+plain function to 1e-5.
 The cells count right / refused (any exception, or NaN) / wrong. autograd gets a second try, with `autograd.numpy` in
 the place of `np` throughout the function's package."""
 

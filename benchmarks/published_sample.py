@@ -1,6 +1,7 @@
 """The functions that published.py tries. Each group is everything that its rule finds in the package."""
 
 import contextlib
+import functools
 import importlib
 import inspect
 import io
@@ -90,7 +91,7 @@ def statistical_pieces():
     for name, kind in members("statsmodels.genmod.families.family", inspect.isclass, "(?!Family).*"):
         y = counts if name in ("Binomial", "Poisson", "NegativeBinomial") else p[::-1] + 1
         for method in ("loglike", "deviance"):
-            yield f"family.{name}.{method}", lambda mu, f=getattr(made(kind), method), y=y: f(y, mu), p
+            yield f"family.{name}.{method}", functools.partial(getattr(made(kind), method), y), p
     for name, kind in members("statsmodels.robust.norms", inspect.isclass, "(?!RobustNorm).*"):
         for method in ("rho", "psi", "weights"):
             yield f"norms.{name}.{method}", getattr(made(kind), method, None), uniform(-5, 5, 9)

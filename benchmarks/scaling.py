@@ -141,8 +141,12 @@ def main():
         parts.append(report.table(header, rows))
     if "leaks" in chosen:
         rows = [
-            [label, f"{resident / 1024:,.0f} kB", str(objects)]
-            + ["met" if resident < NOISE_BYTES and objects < 400 else "MISSED"]
+            [
+                label,
+                f"{resident / 1024:,.0f} kB",
+                str(objects),
+                "met" if resident < NOISE_BYTES and objects < 400 else "MISSED",
+            ]
             for label, resident, objects in alone(leaks)
         ]
         parts.append(report.table(["after", "more memory", "more Python objects", "result"], rows))

@@ -161,7 +161,9 @@ def rows(side):
 
 
 def table(heading, body):
-    return report.table(heading, [[*cells[:-1], cells[-1] + ("" if met else ", MISSED")] for cells, met in body])
+    return report.table(
+        heading, [[*cells[:-1], cells[-1] + ("" if met else ", MISSED")] for cells, met in body]
+    )
 
 
 def main():

@@ -23,7 +23,7 @@ class Candidate(NamedTuple):
 
     @classmethod
     def unknown(cls, size: int, step: float) -> "Candidate":
-        return cls(np.full(size, np.nan), np.full(size, np.inf), *np.zeros((2, size)), np.full(size, step))
+        return cls(*(np.full(size, fill) for fill in (np.nan, np.inf, 0.0, 0.0, step)))
 
     @property
     def size(self) -> np.ndarray:

@@ -122,7 +122,7 @@ class Sampler:
         jax, count, chunks = sys.modules["jax"], len(stacks[0]), []
         devices = self._jax_outputs[0].devices()
         device = next(iter(devices)) if len(devices) == 1 else None
-        with jax.enable_x64(jax.config.jax_enable_x64 or any(map(is_double, stacks))):
+        with jax.enable_x64(jax.enable_x64.value or any(map(is_double, stacks))):
             # JAX compiles for each size, so sizes are few. The centre fills the rest, and serves as a check.
             size = next((size for size in (16, 64) if count < size), _LARGEST_BATCH)
             for first in range(0, count, size - 1):

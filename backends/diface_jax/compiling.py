@@ -38,7 +38,7 @@ def compile_task(task: Task, arrays: Arrays, staged: Staged, placement: Placemen
     with precision(staged.x64), placement.context():
         placed = placement.move(arrays)
         variables = placed[: task.n_active]
-        closed, x64 = jaxpr_of(results, *placed), jax.config.jax_enable_x64
+        closed, x64 = jaxpr_of(results, *placed), jax.enable_x64.value
         large = [i for i, const in enumerate(closed.consts) if _is_large(const)]
         closed = closed.replace(
             consts=[_moved(c, placement) if i in large else c for i, c in enumerate(closed.consts)]
@@ -85,19 +85,18 @@ def _placed(jitted: Any, constants: tuple[Any, ...], placement: Placement) -> Ca
 
 def _as_traced(call: Callable[..., Any], x64: bool, by_need: bool) -> Executable:
     """A call in the precision of its trace. It lapses if that came from a setting which has since changed."""
-    config, enable_x64, tracer = jax.config, jax.enable_x64, jax.core.Tracer
+    enable_x64, tracer = jax.enable_x64, jax.core.Tracer
 
     def execute(*arrays: Any) -> Sequence[Any] | None:
-        if config.jax_enable_x64 == x64:
+        if enable_x64.value == x64:
             outputs = call(*arrays)
         elif by_need:
             with enable_x64(True):
                 outputs = call(*arrays)
         else:
             return None
-        if outputs and isinstance(
-            outputs[0], tracer
-        ):  # The caller is being jitted, but these arrays are not.
+        if outputs and isinstance(outputs[0], tracer):
+            # The caller is being jitted, but these arrays are not.
             with jax.core.eval_context():
                 return execute(*arrays)
         return outputs

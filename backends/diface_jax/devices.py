@@ -111,6 +111,8 @@ class Placement:
         widest = max(committed, key=lambda sharding: len(sharding.device_set), default=None)
         self.everywhere = spread_over(devices) if devices else _replicated(widest)
         """The sharding for a constant, or None for JAX's default."""
+        is_local = widest is None or widest.is_fully_addressable
+        self._gathers = is_local and len(devices) > 1 and not self.everywhere.is_fully_addressable
 
     def context(self) -> Any:
         local = [device for device in self.devices if device.process_index == jax.process_index()]
@@ -131,13 +133,9 @@ class Placement:
         return jax.device_put(array if local else np.asarray(readable(array)), self.everywhere)
 
     def finish(self, results: Arrays, variables: Arrays) -> Arrays:
-        """Lay out a derivative like its variable, and make readable what goes to a NumPy caller."""
-        if all(
-            library_of(x) != "jax" or len(x.sharding.device_set) == 1 for x in variables if not is_tracer(x)
-        ):
-            if len(self.devices) > 1 and not self.everywhere.is_fully_addressable:
-                return [_constrained(result, self.everywhere) for result in results]
-            return results
+        """Lay out a derivative like its variable, and make it readable for a caller whose arrays are local."""
+        if self._gathers:
+            return [_constrained(result, self.everywhere) for result in results]
         first = len(results) - len(variables)
         if first < 0 or any(np.shape(r) != np.shape(x) for r, x in zip(results[first:], variables)):
             return results

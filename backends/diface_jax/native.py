@@ -44,7 +44,8 @@ def as_jax_code(function: Function) -> Function:
 def has_rough_products(jaxpr: Any) -> bool:
     """Whether it has float32 products that a GPU, by default, rounds to about three digits."""
     return any(
-        step.params.get("precision", True) is None and step.outvars[0].aval.dtype in (np.float32, np.complex64)
+        step.params.get("precision", True) is None
+        and step.outvars[0].aval.dtype in (np.float32, np.complex64)
         for step in equations(jaxpr)
     )
 
@@ -56,7 +57,7 @@ def watched(function: Function) -> Function:
     """
 
     def call(arrays: Arrays) -> Value:
-        dropped = []
+        dropped: list[Any] = []
 
         def notice(frame: FrameType, event: str, _: Any) -> None:
             if frame.f_code.co_name == "concrete_or_error" and event == "call":

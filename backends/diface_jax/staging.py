@@ -173,7 +173,7 @@ class Stager:
         return use(staged)
 
     def _refuse_if_only_32_bit(self, error: Exception) -> None:
-        if not self._x64 or jax.config.jax_enable_x64:
+        if not self._x64 or jax.enable_x64.value:
             return
         try:
             self._trace(x64=False)
@@ -187,11 +187,11 @@ class Stager:
     def _recorded(self, *ways: str) -> Staged:
         task, arrays, enclosing = self._task, [readable(array) for array in self._arrays], current_scope()
         follower = Follower(task, arrays, ways)
-        with contextlib.nullcontext(enclosing) if enclosing else open_scope() as scope:
-            with loops_kept_whole(enclosing is None):
-                tape = record_function(task, arrays, scope, follower, fix_data=self._once)
-                if not self._once and not tape.captured:
-                    follower.check_repeatable()
+        opened = contextlib.nullcontext(enclosing) if enclosing else open_scope()
+        with opened as scope, loops_kept_whole(enclosing is None):
+            tape = record_function(task, arrays, scope, follower, fix_data=self._once)
+            if not self._once and not tape.captured:
+                follower.check_repeatable()
         if self._enclosed or any(map(is_tracer, tape.captured)):
             return Staged(None, tape, self._x64 and self._enclosed, enclosed=True)
         nodes = [*tape.program.inputs, *tape.program.nodes]

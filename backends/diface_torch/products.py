@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -41,7 +42,8 @@ class Linearized:
         devices = {torch.device("cpu"), *(x.device for x in xs if not x.is_meta)}
         self._random_states = {device: _random_state(device) for device in devices}
         watch = Watch()
-        ys, self._vjp, aux = torch.func.vjp(lambda xs: watch.call(f, xs), xs, has_aux=True)
+        linearized: Any = torch.func.vjp(lambda xs: watch.call(f, xs), xs, has_aux=True)
+        ys, self._vjp, aux = linearized
         self.value: Value = ys, aux
         self._reverse_only = watch.saw_no_grad
         self.push, self.pull = Product(self._push, 2 * watch.n_bytes), Product(self._pull, 2 * watch.n_bytes)
@@ -62,7 +64,7 @@ class Linearized:
             return self._push_by_pulling(tangents)
         try:
             with self._same_random_numbers(), Watch():
-                ys, images = torch.func.jvp(lambda xs: self._f(xs)[0], (self._xs,), (tangents,))
+                ys, images = torch.func.jvp(lambda xs: self._f(xs)[0], (self._xs,), (tangents,))[:2]
         except NotImplementedError as error:
             if self._strict:
                 raise NoRuleError(f"{error!s:.200}\nUse mode='auto' or 'reverse'.") from error

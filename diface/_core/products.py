@@ -40,7 +40,8 @@ def products(backend: Backend, f: Function, xs: Arrays, mode: str) -> tuple[Valu
     """Return ``f(xs)``, the ``"forward"`` or ``"reverse"`` map, and the mode in which it really runs."""
     other = "reverse" if mode == "forward" else "forward"
     if backend.supplies(mode):
-        return *getattr(backend, mode)(f, xs), mode
+        value, apply = getattr(backend, mode)(f, xs)
+        return value, apply, mode
     if not backend.supplies(other):
         raise NoRuleError(f"{type(backend).__name__} supplies neither forward nor reverse products.")
     value, available = getattr(backend, other)(f, xs)

@@ -43,7 +43,7 @@ class Prepared:
         self._preparations, self._warned = 0, False
         self.refresh()
         if example is not None:
-            self._example = example, signature_of(Call(request, example), loose=True)
+            self._example: Any = example, signature_of(Call(request, example), loose=True)
 
     def __call__(self, *args: Any, tangent: Any = _NO_SEED, cotangent: Any = _NO_SEED) -> Any:
         """Return what the operator returns."""
@@ -69,7 +69,7 @@ class Prepared:
         """Forget what was prepared. The next call prepares again."""
         with self._lock:
             self._variants: tuple[Variant, ...] = ()
-            self._example: Any = None
+            self._example = None
             self._plain: Shortcut = no_shortcut
             self._with_value: Shortcut = no_shortcut
             self._shortcuts: dict[Any, Shortcut] = {}

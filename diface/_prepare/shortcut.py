@@ -208,7 +208,7 @@ def _specialised(general: Assembler, results: Sequence[Array]) -> Assembler:
             raise _NotPlain
         items = "".join(f"{key!r}: " * (kind is dict) + f"{expression(value[key])}, " for key in keys)
         names[f"kind{id(kind)}"] = kind
-        templates = {dict: f"{{{items}}}", list: f"[{items}]", tuple: f"({items})"}
+        templates: dict[type, str] = {dict: f"{{{items}}}", list: f"[{items}]", tuple: f"({items})"}
         return templates.get(kind, f"new(kind{id(kind)}, ({items}))")
 
     try:

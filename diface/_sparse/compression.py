@@ -112,7 +112,7 @@ class Compression:
         return colours
 
 
-def _take(vector: Array, positions: np.ndarray) -> Array:
+def _take(vector: Array, positions: Array) -> Array:
     if library_of(vector) == "jax":
         return vector.at[positions].get(mode="promise_in_bounds", wrap_negative_indices=False)
     return vector[positions]

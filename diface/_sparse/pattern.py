@@ -86,6 +86,7 @@ def as_pattern(given: Any) -> Pattern:
 
     if isinstance(given, Pattern):
         return given
+    coordinates: Any
     jax_sparse = sys.modules.get("jax.experimental.sparse")
     if jax_sparse is not None and isinstance(given, jax_sparse.JAXSparse):
         coordinates, shape = _jax_entries(jax_sparse, given), given.shape

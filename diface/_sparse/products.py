@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 
-from diface._core.dense import require_holomorphic, block_dtype
+from diface._core.dense import block_dtype, require_holomorphic
 from diface._core.products import cast, size
 from diface.protocol import Array, Arrays, Backend, LinearMap, is_complex
 

@@ -71,7 +71,7 @@ class SparseResults(Results):
             import jax
             from jax.experimental.sparse import BCOO
 
-            indices = self._coordinates()
+            indices: Any = self._coordinates()
             if place is not None:
                 indices = convert(indices, self._like._replace(shape=()))
             matrix = BCOO(

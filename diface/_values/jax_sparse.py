@@ -66,7 +66,7 @@ class _Jax(Container):
                 return self.join(meta, [block])
             shape = (*lead, *meta.shape, *block.shape[len(lead) + len(meta.data_shape) :])
             jax = sys.modules["jax"]
-            with jax.enable_x64(jax.config.jax_enable_x64 or not is_tracer(block)):
+            with jax.enable_x64(jax.enable_x64.value or not is_tracer(block)):
                 indices = [jax.numpy.broadcast_to(array, (*lead, *array.shape)) for array in meta.indices]
                 return meta.kind((block, *indices), shape=shape)
 

@@ -124,6 +124,8 @@ def _to_jax(array: Array, like: Spec) -> Array:
         array = np.array(to_numpy(array))
     elif place is None or array.sharding is place or array.sharding.device_set == place.device_set:
         return array
+    elif not array.is_fully_addressable and array.is_fully_replicated and place.is_fully_addressable:
+        array = array.addressable_data(0)
     if place is not None and array.shape != like.shape and len(place.device_set) > 1:
         place = jax.NamedSharding(place.mesh, jax.P())
     with jax.enable_x64(True):

@@ -25,7 +25,7 @@ _CLEARINGS_BEFORE_WARNING = 10
 def jax_in_64_bits() -> Iterator[None]:
     """``jax.enable_x64(True)``, but safe for code that captures NumPy arrays. JAX must be imported."""
     jax = sys.modules["jax"]
-    if jax.config.jax_enable_x64:
+    if jax.enable_x64.value:
         yield
         return
     _conversions().forget(_is_rounded)
@@ -79,7 +79,9 @@ class _Conversions:
         return sys.getrefcount(self._kind) - len(self._seen)
 
     def _new(self, is_harmful: Callable[[np.ndarray], bool]) -> list[weakref.ref[Any]]:
-        arrays = [a for a in gc.get_referrers(self._kind) if type(a) is self._kind and id(a) not in self._seen]
+        arrays = [
+            a for a in gc.get_referrers(self._kind) if type(a) is self._kind and id(a) not in self._seen
+        ]
         suspects = [weakref.ref(a) for a in arrays if weakref.getweakrefcount(a) and is_harmful(a)]
         self._seen.update((id(array), array) for array in arrays)
         return suspects

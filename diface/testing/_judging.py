@@ -131,11 +131,21 @@ def _is_sharp(part: Part, outcome: Outcome) -> np.ndarray:
 def look_around(solver: Solver, backend: BackendLike) -> tuple[Place | None, dict[Part, np.ndarray]]:
     """Return an entry that jumps at the point, if any, and how much the others move with x's last digits.
 
-    A jump, unlike a slope or noise, is the same at two very different distances on either side.
+    Along one direction alone, some entry of many would stay put by chance.
     """
+    rng, size = np.random.default_rng(2), np.abs(solver.problem.point)
+    (kink, noise), (other_kink, more) = (
+        _look_along(solver, backend, solver.problem.x.random(rng) * np.where(size > 0, size, 1.0))
+        for _ in range(2)
+    )
+    return kink or other_kink, {part: np.maximum(noise[part], more.get(part, 0.0)) for part in noise}
+
+
+def _look_along(
+    solver: Solver, backend: BackendLike, direction: np.ndarray
+) -> tuple[Place | None, dict[Part, np.ndarray]]:
+    """A jump, unlike a slope or noise, is the same at two very different distances on either side."""
     problem = solver.problem
-    size = np.abs(problem.point)
-    direction = problem.x.random(np.random.default_rng(2)) * np.where(size > 0, size, 1.0)
     near = problem.eps**0.45 if is_approximate(backend) else 8 * problem.eps
     try:
         sides = [solver.solve(backend, problem.point + t * near * direction) for t in (1, -1, 100, -100)]

@@ -201,7 +201,8 @@ class Solver:
     def _differences(self, backend: FiniteDiff, at: np.ndarray | None) -> Outcome:
         problem = self.problem
         plan, arrays, errors, doubts = self._estimate(backend, problem.operator, problem.seed, at)
-        outcome = Outcome(*(self._matrices(plan, found, self.parts) for found in (arrays, errors)), doubts)
+        values, margins = (self._matrices(plan, found, self.parts) for found in (arrays, errors))
+        outcome = Outcome(values, margins, doubts)
         if backend.method != "richardson":
             # Richardson speaks for a cruder method wherever that is as close to it as it can be expected to be.
             richardson, (plan, arrays) = arrays, problem.run(backend, problem.operator, problem.seed, at)

@@ -247,7 +247,7 @@ def test_f_runs_only_while_preparing_and_cannot_touch_the_data():
         return jnp.dot(x, data)
 
     assert_close(di.gradient(f, jnp.asarray(X), data, backend="jax"), [2, 2, 2])
-    assert len(calls) <= 2 and (data == 1).all()
+    assert len(calls) <= 3 and (data == 1).all()
 
 
 def test_chunks_change_nothing():

@@ -88,6 +88,8 @@ def test_error_if_fires_in_a_prepared_call():
 def test_narrow_floats_are_refused_with_the_line():
     with pytest.raises(di.NoRuleError, match=r"astype\(jnp.bfloat16"):
         di.gradient(lambda x: jnp.asarray(x).astype(jnp.bfloat16).astype(float).sum(), X, backend="tape")
+    with pytest.raises(di.NoRuleError, match="bfloat16"):
+        di.gradient(lambda x: x.astype(jnp.bfloat16).astype(float).sum(), X, backend="tape")
 
 
 def test_an_equinox_model_as_the_variable():

@@ -123,7 +123,7 @@ def definitions_inside(x):
 @case
 def generators(x):
     def pairs():
-        yield from zip(x, x[1:])
+        yield from zip(x[:-1], x[1:], strict=True)  # noqa: RUF007
         yield (yield math.exp(x[0]), 1.0) or x[2], 2.0
 
     table = {i: math.sin(a) * b for i, (a, b) in enumerate(pairs())}

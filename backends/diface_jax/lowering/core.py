@@ -14,7 +14,11 @@ from diface_tape.primitives import elementwise as ew
 from diface_tape.primitives.indexing import Key, key_shape, slices
 
 RULES.update(
-    {op.name: getattr(jnp, op.name) for ufunc, op in ew.BY_UFUNC.items() if getattr(np, op.name, None) is ufunc}
+    {
+        op.name: getattr(jnp, op.name)
+        for ufunc, op in ew.BY_UFUNC.items()
+        if getattr(np, op.name, None) is ufunc
+    }
 )
 RULES.update(
     identity=lambda x: x,
@@ -55,7 +59,7 @@ def _power(x: Any, y: Any) -> Any:
         and y.dtype.kind in "fc"
         and y.imag == 0
         and y.real.is_integer()
-        and abs(y) < 2**15
+        and np.abs(y) < 2**15
     ):
         return jax.lax.integer_pow(x, int(y.real))
     # JAX's own rule makes the second derivative of x ** 1 NaN at zero.

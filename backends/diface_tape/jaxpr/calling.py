@@ -63,7 +63,7 @@ def _replay(call: tuple[Any, ...], values: list[Any]) -> Any:
 
     with suspended():
         jaxpr = jaxpr_of(flat, *specs)
-    results = run(jaxpr, [cast(t, spec.dtype) for t, spec in zip(terms, specs)], jax.config.jax_enable_x64)
+    results = run(jaxpr, [cast(t, spec.dtype) for t, spec in zip(terms, specs)], jax.enable_x64.value)
     wrapped = dict(zip(kept["outputs"], map(_result, results, jaxpr.out_avals)))
     return substitute(kept["result"], lambda tracer: wrapped[id(tracer)], jax.core.Tracer)
 
@@ -72,7 +72,7 @@ def _result(result: Term, aval: Any) -> Any:
     if type(result) is Node and not is_key(aval):
         return ImmutableArray.like(wrap(result, aval.weak_type))
     value = pin(result)
-    with at_once(jax.config.jax_enable_x64):
+    with at_once(jax.enable_x64.value):
         return from_raw(jnp.asarray(np.array(value)), aval)
 
 

@@ -54,7 +54,9 @@ def _taken_apart(obj: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
     if kind is dict:  # JAX would sort the keys.
         return list(obj.values()), lambda values: dict(zip(obj, values))
     leaves, structure = jax.tree.flatten(obj, is_leaf=lambda part: type(part) is dict and part is not obj)
-    return [] if len(leaves) == 1 and leaves[0] is obj else leaves, structure.unflatten
+    return [] if len(leaves) == 1 and leaves[0] is obj else leaves, functools.partial(
+        jax.tree.unflatten, structure
+    )
 
 
 def _content(cell: types.CellType) -> Any:

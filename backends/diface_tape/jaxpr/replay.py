@@ -64,7 +64,7 @@ def constant(value: Any, aval: Any) -> Term:
     if is_tracer(value):
         return cast(term(to_raw(value)), raw_spec(aval).dtype)
     if is_key(aval):
-        with at_once(jax.config.jax_enable_x64):
+        with at_once(jax.enable_x64.value):
             return np.asarray(to_raw(value))
     array = np.asarray(value, aval.dtype)
     return array[()] if isinstance(value, jax.Array) or not array.shape else term(array)
@@ -179,7 +179,7 @@ class Step:
 
     def assemble(self, node_for: Callable[[list[int], JaxFunction], Term]) -> list[Term]:
         """The results, out of one node for each of `functions`."""
-        results = {}
+        results: dict[int, Term] = {}
         for group, function in self.functions:
             shapes = [self.results[i].shape for i in group]
             results.update(zip(group, unpack(node_for(group, function), shapes)))

@@ -77,7 +77,11 @@ class _Compressor:
 
     def add(self, node: Node) -> None:
         follows = any(type(arg) is Node and arg in self._sums for arg in node.args)
-        if (follows or _scales_seeds(node)) and node.dtype.kind in "fc" and self._n_positions < _MAX_POSITIONS:
+        if (
+            (follows or _scales_seeds(node))
+            and node.dtype.kind in "fc"
+            and self._n_positions < _MAX_POSITIONS
+        ):
             with contextlib.suppress(_Dense):
                 self._sums[node] = self._compute(node)
                 return
@@ -142,15 +146,15 @@ class _Compressor:
             return entries
         term = self.dense(term)
         live = np.broadcast_to(True if type(term) is Node else compact(term) != 0, term.shape)
-        if not _is_sparse(np.count_nonzero(live), among):
+        if not _is_sparse(int(np.count_nonzero(live)), among):
             raise _Dense
         positions = np.flatnonzero(live)
         return _Entries(positions, layout.ravel(term) if type(term) is Node else term.flat[positions])
 
     def _terms(self, term: Term, node: Node) -> list[_Entries]:
-        if type(term) is Node and term in self._sums and term.size == node.size:
-            if len(self._sums[term]) < _MAX_TERMS:
-                return self._sums[term]
+        is_sum = type(term) is Node and term in self._sums and term.size == node.size
+        if is_sum and len(self._sums[term]) < _MAX_TERMS:
+            return self._sums[term]
         return [self._broadcast(term, node)]
 
     def _broadcast(self, term: Term, node: Node) -> _Entries:
@@ -204,9 +208,9 @@ def _picked(ids: np.ndarray, parts: Sequence[_Entries]) -> _Entries:
 def _summed(parts: Sequence[_Entries]) -> _Entries:
     """The sum of parts whose positions may repeat, and come in any order."""
     first, *others = [part for part in parts if part.positions.size] or parts
-    if all(np.array_equal(first.positions, part.positions) for part in others):
-        if (np.diff(first.positions) > 0).all():
-            return first._replace(values=sum((part.values for part in others), first.values))
+    aligned = all(np.array_equal(first.positions, part.positions) for part in others)
+    if aligned and (np.diff(first.positions) > 0).all():
+        return first._replace(values=sum((part.values for part in others), first.values))
     targets = np.concatenate([part.positions for part in parts])
     positions, places = np.unique(targets, return_inverse=True)
     if positions.size == targets.size:

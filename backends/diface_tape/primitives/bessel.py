@@ -52,9 +52,12 @@ jv, yv, yn, hankel1, hankel2 = (
 )
 iv, kn = _cylinder(sp.iv, 0.5, 0.5), _cylinder(sp.kn, -0.5, -0.5)
 kv = _cylinder(sp.kv, -0.5, -0.5, lambda r, v, x: ew.exp(-x) * kve_in_order(1, v, x))
-j0, j1 = Elementwise(sp.j0, lambda r, x: -j1(x)), Elementwise(sp.j1, lambda r, x: (j0(x) - jv(2, x)) / 2)
-y0, y1 = Elementwise(sp.y0, lambda r, x: -y1(x)), Elementwise(sp.y1, lambda r, x: y0(x) - r / x)
-k0, k1 = Elementwise(sp.k0, lambda r, x: -k1(x)), Elementwise(sp.k1, lambda r, x: -k0(x) - r / x)
+j0: Elementwise = Elementwise(sp.j0, lambda r, x: -j1(x))
+j1: Elementwise = Elementwise(sp.j1, lambda r, x: (j0(x) - jv(2, x)) / 2)
+y0: Elementwise = Elementwise(sp.y0, lambda r, x: -y1(x))
+y1: Elementwise = Elementwise(sp.y1, lambda r, x: y0(x) - r / x)
+k0: Elementwise = Elementwise(sp.k0, lambda r, x: -k1(x))
+k1: Elementwise = Elementwise(sp.k1, lambda r, x: -k0(x) - r / x)
 
 
 def _i1_over_x(i1: Term, x: Term, scaled: bool) -> Term:
@@ -68,7 +71,7 @@ def _i1_over_x(i1: Term, x: Term, scaled: bool) -> Term:
 
 
 i0 = Elementwise(sp.i0, lambda r, x: i1(x))
-i1 = Elementwise(sp.i1, lambda r, x: i0(x) - _i1_over_x(r, x, scaled=False))
+i1: Elementwise = Elementwise(sp.i1, lambda r, x: i0(x) - _i1_over_x(r, x, scaled=False))
 
 
 def _scaled_slope(r: Term, v: Any, x: Term, sign: int, nearby: Term) -> Term:
@@ -96,17 +99,17 @@ class _ScaledI(Elementwise):
 
 
 i0e = Elementwise(sp.i0e, lambda r, x: _scaled_slope(r, 0, x, -1, i1e(x) - ew.sign(x) * r))
-i1e = Elementwise(
+i1e: Elementwise = Elementwise(
     sp.i1e, lambda r, x: _scaled_slope(r, 1, x, -1, i0e(x) - _i1_over_x(r, x, scaled=True) - ew.sign(x) * r)
 )
-ive = _ScaledI(
+ive: Elementwise = _ScaledI(
     sp.ive,
     UNKNOWN,
     lambda r, v, x: _scaled_slope(r, v, x, -1, (ive(v - 1, x) + ive(v + 1, x)) / 2 - ew.sign(x) * r),
 )
 k0e = Elementwise(sp.k0e, lambda r, x: _scaled_slope(r, 0, x, 1, r - k1e(x)))
-k1e = Elementwise(sp.k1e, lambda r, x: _scaled_slope(r, 1, x, 1, r - k0e(x) - r / x))
-kve = Elementwise(
+k1e: Elementwise = Elementwise(sp.k1e, lambda r, x: _scaled_slope(r, 1, x, 1, r - k0e(x) - r / x))
+kve: Elementwise = Elementwise(
     sp.kve,
     lambda r, v, x: kve_in_order(1, v, x),
     lambda r, v, x: _scaled_slope(r, v, x, 1, r - (kve(v - 1, x) + kve(v + 1, x)) / 2),
@@ -155,13 +158,13 @@ def _lowered(op: Elementwise, n: Term, *args: Any) -> Term:
     return where(constant, 0, op(where(constant, n, n - 1), *args))
 
 
-gegenbauer = Elementwise(
+gegenbauer: Elementwise = Elementwise(
     sp.eval_gegenbauer, UNKNOWN, UNKNOWN, lambda r, n, a, x: 2 * a * _lowered(gegenbauer, n, a + 1, x)
 )
-genlaguerre = Elementwise(
+genlaguerre: Elementwise = Elementwise(
     sp.eval_genlaguerre, UNKNOWN, UNKNOWN, lambda r, n, a, x: -_lowered(genlaguerre, n, a + 1, x)
 )
-jacobi = Elementwise(
+jacobi: Elementwise = Elementwise(
     sp.eval_jacobi,
     UNKNOWN,
     UNKNOWN,
@@ -170,7 +173,11 @@ jacobi = Elementwise(
 )
 legendre = Elementwise(sp.eval_legendre, UNKNOWN, lambda r, n, x: _lowered(gegenbauer, n, 1.5, x))
 chebyt = Elementwise(sp.eval_chebyt, UNKNOWN, lambda r, n, x: n * _lowered(chebyu, n, x))
-chebyu = Elementwise(sp.eval_chebyu, UNKNOWN, lambda r, n, x: 2 * _lowered(gegenbauer, n, 2.0, x))
+chebyu: Elementwise = Elementwise(
+    sp.eval_chebyu, UNKNOWN, lambda r, n, x: 2 * _lowered(gegenbauer, n, 2.0, x)
+)
 laguerre = Elementwise(sp.eval_laguerre, UNKNOWN, lambda r, n, x: -_lowered(genlaguerre, n, 1.0, x))
-hermite = Elementwise(sp.eval_hermite, UNKNOWN, lambda r, n, x: 2 * n * _lowered(hermite, n, x))
-hermitenorm = Elementwise(sp.eval_hermitenorm, UNKNOWN, lambda r, n, x: n * _lowered(hermitenorm, n, x))
+hermite: Elementwise = Elementwise(sp.eval_hermite, UNKNOWN, lambda r, n, x: 2 * n * _lowered(hermite, n, x))
+hermitenorm: Elementwise = Elementwise(
+    sp.eval_hermitenorm, UNKNOWN, lambda r, n, x: n * _lowered(hermitenorm, n, x)
+)

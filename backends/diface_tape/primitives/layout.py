@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from diface import NoRuleError
+from diface.protocol import explain
 from diface_tape.graph import Linear, Node, Primitive, Shape, Term
 
 Flags = Sequence[bool]
@@ -136,7 +138,13 @@ BROADCAST, SUM = Broadcast("broadcast"), Sum("sum")
 
 def cast(x: Term, dtype: Any) -> Term:
     """From complex to real, this takes the real part."""
-    return x if x.dtype == dtype else CAST(x, dtype=np.dtype(dtype))
+    if x.dtype == dtype:
+        return x
+    if np.dtype(dtype).kind not in "fciub" and type(x) is Node and x.active:
+        raise NoRuleError(
+            explain(f"The tape cannot compute in {np.dtype(dtype)}.", "Use float32 or float64.")
+        )
+    return CAST(x, dtype=np.dtype(dtype))
 
 
 def reshape(x: Term, shape: Shape) -> Term:

@@ -70,7 +70,9 @@ def _zeta_slope(s: Term, q: Term) -> Term:
     return _euler_maclaurin(s, q)[1] * where(ew.less(s, -3), np.nan, s.dtype.type(1))
 
 
-zeta = Function("zeta", sp.zeta, lambda r, s, q: _zeta_slope(s, q), lambda r, s, q: -s * zeta(s + 1, q))
+zeta: Function = Function(
+    "zeta", sp.zeta, lambda r, s, q: _zeta_slope(s, q), lambda r, s, q: -s * zeta(s + 1, q)
+)
 riemann_zeta = Function("riemann_zeta", sp.zeta, lambda r, s: _zeta_slope(s, s.dtype.type(1)))
 
 
@@ -134,7 +136,7 @@ xlog1py = Elementwise(sp.xlog1py, lambda r, x, y: log1p(y), lambda r, x, y: _rat
 entr = Elementwise(sp.entr, lambda r, x: -1 - log(x))
 rel_entr = Elementwise(sp.rel_entr, lambda r, x, y: 1 + log(x / y), lambda r, x, y: -_ratio(x, y))
 kl_div = Elementwise(sp.kl_div, lambda r, x, y: log(x / y), lambda r, x, y: 1 - _ratio(x, y))
-expit = Elementwise(sp.expit, lambda r, x: r * expit(-x))
+expit: Elementwise = Elementwise(sp.expit, lambda r, x: r * expit(-x))
 logit = Elementwise(sp.logit, lambda r, x: 1 / (x * (1 - x)))
 log_expit = Elementwise(sp.log_expit, lambda r, x: expit(-x))
 
@@ -215,7 +217,7 @@ inv_boxcox1p = Elementwise(
 
 exp1 = Elementwise(sp.exp1, lambda r, x: -exp(-x) / x)
 expi = Elementwise(sp.expi, lambda r, x: exp(x) / x)
-expn = Elementwise(
+expn: Elementwise = Elementwise(
     sp.expn, None, lambda r, n, x: -expn(ew.maximum(n - 1, 0), x) * (1 + ew.less(n, 1) / ew.nonzero(x))
 )
 lambertw = Function(
@@ -223,10 +225,14 @@ lambertw = Function(
 )
 wrightomega = Elementwise(sp.wrightomega, lambda r, z: r / (1 + r))
 
-hyp0f1 = Elementwise(sp.hyp0f1, UNKNOWN, lambda r, b, z: hyp0f1(b + 1, z) / b)
-hyp1f1 = Elementwise(sp.hyp1f1, UNKNOWN, UNKNOWN, lambda r, a, b, z: a / b * hyp1f1(a + 1, b + 1, z))
-hyperu = Elementwise(sp.hyperu, UNKNOWN, UNKNOWN, lambda r, a, b, z: -a * hyperu(a + 1, b + 1, z))
-hyp2f1 = Elementwise(
+hyp0f1: Elementwise = Elementwise(sp.hyp0f1, UNKNOWN, lambda r, b, z: hyp0f1(b + 1, z) / b)
+hyp1f1: Elementwise = Elementwise(
+    sp.hyp1f1, UNKNOWN, UNKNOWN, lambda r, a, b, z: a / b * hyp1f1(a + 1, b + 1, z)
+)
+hyperu: Elementwise = Elementwise(
+    sp.hyperu, UNKNOWN, UNKNOWN, lambda r, a, b, z: -a * hyperu(a + 1, b + 1, z)
+)
+hyp2f1: Elementwise = Elementwise(
     sp.hyp2f1, UNKNOWN, UNKNOWN, UNKNOWN, lambda r, a, b, c, z: a * b / c * hyp2f1(a + 1, b + 1, c + 1, z)
 )
 ellipk = Elementwise(sp.ellipk, lambda r, m: math.pi / 8 * hyp2f1(1.5, 1.5, 2.0, m))

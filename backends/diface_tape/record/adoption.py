@@ -140,7 +140,7 @@ class AdoptedRecords:
 
     def _positions_in(self, field: np.ndarray, view: np.ndarray) -> np.ndarray | None:
         """Where in a field each entry of a view lies, or None unless all of them do."""
-        in_record = _addresses(field[(*[0] * self.owner.ndim, ...)])
+        in_record = _addresses(field[(0,) * self.owner.ndim + (...,)])
         record, offset = np.divmod(_addresses(view) - in_record.flat[0], self.owner.itemsize)
         known = in_record.reshape(-1) - in_record.flat[0]
         slots = np.searchsorted(known, offset).clip(max=known.size - 1)
@@ -160,7 +160,7 @@ def _float_fields(array: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _addresses(array: np.ndarray) -> Any:
-    steps = [index * stride for index, stride in zip(np.indices(array.shape, sparse=True), array.strides)]
+    steps = map(np.multiply, np.indices(array.shape, sparse=True), array.strides)
     return np.asarray(sum(steps, array.__array_interface__["data"][0]))
 
 

@@ -187,7 +187,7 @@ def _call_foreign(library: str, callee: Any, /, *args: Any, **kwargs: Any) -> An
 def _adapt_builtin(callee: Any) -> Any:
     owner, name = callee.__self__, callee.__name__
     if isinstance(owner, np.ndarray):
-        return functools.partial(_call_array_method, owner, name)
+        return functools.partial(_call_array_method, callee)
     if isinstance(owner, np.ufunc):
         return functools.partial(_call_ufunc, owner, name)
     if isinstance(owner, type) and name == "__call__":
@@ -239,8 +239,9 @@ def _call_jitted(jitted: Any, /, *args: Any, **kwargs: Any) -> Any:
     return (adapt(jitted.py_func) if is_recorded((*args, *kwargs.values())) else jitted)(*args, **kwargs)
 
 
-def _call_array_method(array: np.ndarray, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     """``A.dot(x)`` and its like, which NumPy does not dispatch."""
+    array, name = method.__self__, method.__name__
     target = resolve(array)
     if name == "astype":
         check_read(array)
@@ -248,7 +249,7 @@ def _call_array_method(array: np.ndarray, name: str, /, *args: Any, **kwargs: An
         target = adopt(array) if name in _IN_PLACE_METHODS else as_array(array)
     elif array.dtype == object and name in _NUMERIC_METHODS and is_recorded(array):
         target = as_array(array)
-    return getattr(target, name)(*args, **kwargs)
+    return (method if target is array else getattr(target, name))(*args, **kwargs)
 
 
 def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from diface_tape.graph import Unavailable, force
+from diface_tape.record.composite import SPECIAL
 from diface_tape.record.scope import Scope, current_scope
 from diface_tape.record.values import PYTHON_NUMBERS, Recorded, unwrapped
 
@@ -74,7 +75,7 @@ def clean_up(scope: Scope) -> None:
 
 
 def _clean_items(holder: Any, start: int = 0, depth: int = _DEPTH) -> None:
-    if not depth or not isinstance(holder, list | deque | dict):
+    if not depth or not isinstance(holder, list | deque | dict) or SPECIAL[type(holder)]:
         return
     for key in list(holder) if isinstance(holder, dict) else range(start, len(holder)):
         if type(value := holder[key]) in PYTHON_NUMBERS:

@@ -91,7 +91,8 @@ class Buffer(Memory):
         self.shape, self.dtype = term.shape, term.dtype
         self.version = self.small_writes = 0
         self.patches: _Patches | None = None
-        self._layout = self._positions = None
+        self._layout = None
+        self._positions: Any = None
         self._entries: dict[Key, Term] | None = None
 
     @property

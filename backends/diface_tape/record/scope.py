@@ -15,7 +15,7 @@ from diface_tape.primitives.layout import GUARD
 from diface_tape.primitives.reductions import all_true
 
 MAX_LENGTH = 10_000_000
-_ARITHMETIC = {op: op.operator for op in (ew.add, ew.subtract, ew.multiply, ew.divide)}
+_ARITHMETIC: dict[Any, Any] = {op: op.operator for op in (ew.add, ew.subtract, ew.multiply, ew.divide)}
 
 _current: ContextVar["Scope | None"] = ContextVar("diface_scope", default=None)
 current_scope = _current.get
@@ -80,7 +80,7 @@ class Scope:
             except Exception:
                 self.pin_inputs()
                 raise
-            if self.watches_errors and node.dtype.kind in "fc" and np.isfinite(node.value).all():
+            if self.watches_errors and node.dtype.kind in "fc" and np.isfinite(force(node)).all():
                 guard(ew.isfinite(node), optional=True)
 
     def pin_inputs(self) -> None:

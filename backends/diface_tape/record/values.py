@@ -50,6 +50,7 @@ class Recorded(Traced):
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, key: Any) -> Any: ...
 
 
 class RecordedScalar(Recorded):
@@ -72,7 +73,7 @@ class RecordedArray(Recorded):
         self.memory, self.dtype = memory, memory.dtype
 
     @property
-    def shape(self) -> Shape:  # type: ignore[override]
+    def shape(self) -> Shape:
         return self.memory.shape
 
     @shape.setter

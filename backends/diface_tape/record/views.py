@@ -12,7 +12,7 @@ from diface_tape.record.memory import Buffer, View
 from diface_tape.record.values import Recorded, RecordedArray, is_recorded, resolve, term, wrap, wrap_array
 
 
-def as_array(value: Any) -> RecordedArray:
+def as_array(value: Any) -> Any:
     """``np.asarray`` for anything that may hold recorded values. Even a constant gives a stand-in."""
     value = resolve(value)
     return value if isinstance(value, RecordedArray) else wrap_array(term(value))

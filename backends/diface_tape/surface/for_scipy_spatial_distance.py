@@ -1,7 +1,6 @@
 """Distances between all pairs of points. Like ``abs``, each has the derivative zero at zero."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,7 +38,7 @@ def _centred(x: Any, w: Any) -> Any:
     return x - (_total(x, w) / (x.shape[-1] if w is None else np.sum(w)))[..., None]
 
 
-_METRICS: dict[str, Callable[..., Any]] = {
+_METRICS: dict[str, Any] = {
     "euclidean": lambda u, v, w=None: _minkowski(u, v, 2, w),
     "sqeuclidean": lambda u, v, w=None: _total(np.square(u - v), w),
     "seuclidean": lambda u, v, V: _minkowski(u, v, 2, 1 / V),

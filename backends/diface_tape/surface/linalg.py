@@ -106,7 +106,7 @@ def _hermitian_eigenpairs(value: Any, uplo: str) -> tuple[Term, Term]:
         raise ValueError("UPLO argument must be 'L' or 'U'")
     a = square_matrices(value)
     w, v = decompositions.eigh(a, uplo.upper() == "L")
-    return checked(w, functools.partial(np.linalg.eigh, UPLO=uplo), a), v  # type: ignore[arg-type]
+    return checked(w, functools.partial(np.linalg.eigh, UPLO=uplo), a), v
 
 
 @covers(np.linalg.eigh)
@@ -291,6 +291,6 @@ covers(np.linalg.matrix_transpose)(lambda x: np.swapaxes(as_array(x), -1, -2))
 covers(np.linalg.tensordot)(lambda x1, x2, *, axes=2: np.tensordot(as_array(x1), as_array(x2), axes))
 covers(np.linalg.outer)(lambda x1, x2: np.outer(as_array(x1), as_array(x2)))
 covers(np.linalg.cross)(lambda x1, x2, *, axis=-1: np.cross(as_array(x1), as_array(x2), axis=axis))
-covers(np.linalg.vecdot)(lambda x1, x2, *, axis=-1: np.vecdot(as_array(x1), as_array(x2), axis=axis))
+covers(np.linalg.vecdot)(lambda x1, x2, **axis: np.vecdot(as_array(x1), as_array(x2), **axis))
 covers(np.linalg.diagonal)(lambda x, *, offset=0: np.diagonal(as_array(x), offset, -2, -1))
 covers(np.linalg.trace)(lambda x, *, offset=0, dtype=None: np.trace(as_array(x), offset, -2, -1, dtype))

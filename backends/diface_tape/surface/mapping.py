@@ -37,7 +37,7 @@ def _fromiter(iter: Any, dtype: Any, count: int = -1, **kwargs: Any) -> Any:
     items, dtype = list(itertools.islice(iter, count if count >= 0 else None)), np.dtype(dtype)
     if not is_recorded(items) or len(items) < count or dtype.hasobject:
         return np.fromiter(items if dtype.hasobject else plain(items), dtype, count, **kwargs)
-    return as_array(items).astype(dtype.base)
+    return adapt(np.array)(items, dtype.base)
 
 
 @covers(np.ndenumerate)

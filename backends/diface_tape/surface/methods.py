@@ -173,7 +173,7 @@ _attach(
     device="cpu",
     to_device=lambda self, device, stream=None: self,
     view=storage.view,
-    setflags=lambda self, write=None, **_: as_array(self).memory.layout.setflags(write),
+    setflags=lambda self, write=None, **_: as_array(self).memory.layout.setflags(write=write),
     tobytes=lambda self, order="C": np.asarray(plain(self, "bytes, as for the key of a cache")).tobytes(
         order
     ),

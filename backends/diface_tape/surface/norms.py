@@ -20,7 +20,11 @@ def of_vectors(x: Any, order: Any, axes: tuple[int, ...], keepdims: bool = False
         return wrap(linalg.root(term(np.sum(squares, axes, keepdims=keepdims))))
     size = abs(x)
     if order == np.inf:
-        return np.max(size, axes, keepdims=keepdims, **({} if x.size else {"initial": 0}))
+        return (
+            np.max(size, axes, keepdims=keepdims, initial=0)
+            if not x.size
+            else np.max(size, axes, keepdims=keepdims)
+        )
     if order == -np.inf:
         return np.min(size, axes, keepdims=keepdims)
     if order == 0:

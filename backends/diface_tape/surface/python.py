@@ -189,7 +189,7 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
 
 def _leading_numbers(items: Iterator[Any]) -> tuple[list[Any], list[Any]]:
     """The Python numbers at the front, which Python itself adds more exactly, and the item after them."""
-    head = []
+    head: list[Any] = []
     for item in items:
         if type(item) not in PYTHON_NUMBERS:
             return head, [item]

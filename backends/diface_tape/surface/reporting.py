@@ -18,6 +18,7 @@ def _writes_text(function: Any) -> None:
     )
 
 
+_function: Any
 for _function in (
     np.array2string,
     np.array_repr,

@@ -130,9 +130,8 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
 @covers(np.convolve)
 def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     signal, kernel = sorted((np.atleast_1d(as_array(array)) for array in (a, v)), key=len, reverse=True)
-    np.convolve(
-        *(np.zeros(np.minimum(array.shape, 1)) for array in (signal, kernel)), mode
-    )  # For its errors.
+    small, smaller = (np.zeros(np.minimum(array.shape, 1)) for array in (signal, kernel))
+    np.convolve(small, smaller, mode)  # For its errors.
     m = len(kernel)
     before = {"full": m - 1, "same": m // 2, "valid": 0, 2: m - 1, 1: m // 2, 0: 0}[mode]
     padded = np.pad(signal, (before, m - 1 - before if mode in ("same", 1) else before))

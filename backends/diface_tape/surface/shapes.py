@@ -26,6 +26,7 @@ def _asks_about_shape(function: Any) -> None:
     )
 
 
+_function: Any
 for _function in (np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np.common_type):
     _asks_about_shape(_function)
 

@@ -1,5 +1,6 @@
 """An array as a piece of memory: its strides, its base, and other views of the same bytes."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def _from_pairs(x: Any) -> Any:
 
 def view(self: Any, dtype: Any = None, type: Any = None) -> Any:
     array = as_array(self)
-    if isinstance(dtype, np.ndarray.__class__) and issubclass(dtype, np.ndarray):
+    if inspect.isclass(dtype) and issubclass(dtype, np.ndarray):
         dtype, type = None, dtype
     memory, dtype = array.memory, np.dtype(array.dtype if dtype is None else dtype)
     if type in (None, np.ndarray):
@@ -60,7 +61,7 @@ def resize(self: RecordedArray, *shape: Any, refcheck: bool = True) -> None:
         raise ValueError("cannot resize this array: it does not own its data")
     new = np.empty(shape[0] if len(shape) == 1 else shape, bool)
     kept = self.ravel()[: new.size]
-    self.memory = copied(reshape(np.pad(kept, (0, new.size - kept.size)).read(), new.shape)).memory
+    self.memory = copied(reshape(as_array(np.pad(kept, (0, new.size - kept.size))).read(), new.shape)).memory
 
 
 def _asks_about_memory(function: Any) -> None:

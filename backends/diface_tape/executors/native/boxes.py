@@ -34,7 +34,7 @@ class Box(NamedTuple):
     """A part of an array. Each counter runs from zero to its extent, which is at least two."""
 
     extents: Shape
-    index: Index
+    index: Index  # type: ignore[assignment]
 
     @classmethod
     def whole(cls, shape: Shape) -> "Box":

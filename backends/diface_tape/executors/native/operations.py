@@ -128,8 +128,9 @@ def cost(node: Node) -> int:
 
 def _small_exponent(node: Node) -> float | None:
     exponent = uniform_value(node.args[1]) if _name(node.op) == "power" else None
-    small = exponent is not None and abs(exponent) <= _MAX_MULTIPLIED_EXPONENT and exponent % 0.5 == 0
-    return float(exponent) if small else None
+    if exponent is not None and abs(exponent) <= _MAX_MULTIPLIED_EXPONENT and exponent % 0.5 == 0:
+        return float(exponent)
+    return None
 
 
 def express(graph: Graph, node: Node, kind: Kind, args: Sequence[int], in_loop: bool) -> int:

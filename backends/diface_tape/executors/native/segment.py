@@ -132,7 +132,8 @@ def _unroll(nodes: list[Node]) -> Unrolled:
 
 def _lay_out(calls: list[Call], given: list[Node], n_slots: int) -> tuple[dict[Any, int], int]:
     """Each temporary's offset in the scratch memory, and the total. A dead one's place goes to one of its size."""
-    offsets, end = {NAN_FLAG: 0, SLOTS: ALIGNMENT}, ALIGNMENT + _padded(n_slots * SLOT_BYTES)
+    offsets: dict[Any, int] = {NAN_FLAG: 0, SLOTS: ALIGNMENT}
+    end = ALIGNMENT + _padded(n_slots * SLOT_BYTES)
     outside = set(given)
     temporaries = [[b for b, _ in pointers if type(b) is Node and b not in outside] for _, pointers in calls]
     last = {buffer: time for time, buffers in enumerate(temporaries) for buffer in buffers}

@@ -117,7 +117,8 @@ def cut(program: Program) -> list[Stage | Node]:
         for base in reads[node]:
             needed_by[base] = min(needed_by.get(base, last), time[node])
 
-    by_time, exported = defaultdict(list), set()
+    by_time = defaultdict(list)
+    exported: set[Node] = set()
     for node in work:
         by_time[time[node]].append(node)
         exported.update(base for base in reads[node] if time[base] != time[node])

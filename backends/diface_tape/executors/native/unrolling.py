@@ -154,7 +154,7 @@ class Unrolled:
         if node.op is indexing.EMBED:
             targets = [positions[indexing.slices(key)] for key in node.params["keys"]]
         elif node.op is indexing.SCATTER_ADD:
-            targets = [positions.take(node.args[1], node.params["axis"])]
+            targets = [np.asarray(positions.take(node.args[1], node.params["axis"]))]
         else:
             targets = [np.expand_dims(positions, node.params["axes"])]
         terms = defaultdict(list)

@@ -74,7 +74,7 @@ EIG = Decomposition(
 EIG_VALUES = Factor(
     "eig_values", EIG, 0, lambda da, a, p, real: diagonal(_in_eigenbasis(da, EIG_VECTORS(a, p, real=real)))
 )
-EIG_VECTORS = Factor("eig_vectors", EIG, 1, _eig_vectors)
+EIG_VECTORS: Factor = Factor("eig_vectors", EIG, 1, _eig_vectors)
 
 
 def eig(a: Term) -> tuple[Term, Term]:

@@ -26,7 +26,7 @@ def _basis(t: Any, k: int, x: Any, nu: int) -> tuple[Any, list[Any]]:
     knots = [pick(t, first + j) for j in range(2 * k + 1)]
     values = [np.full(np.shape(x), float(nu <= k))]
     for degree in range(1, k + 1):
-        raised = [0.0]
+        raised: list[Any] = [0.0]
         for j, value in enumerate(values, 1):
             low, high = knots[k + j - degree], knots[k + j]
             share = np.where(high == low, 0, value / np.where(high == low, 1, high - low))
