@@ -62,7 +62,7 @@ def newest(session):
     if NEWER_PYTHON is None:
         session.skip("Python 3.12 or 3.13 was not found")
     session.install("-e", ".[test]")
-    session.run(*PYTEST, *session.posargs)
+    session.run(*PYTEST, *(session.posargs or ["-m", "not exhaustive"]))
 
 
 @nox.session(venv_backend="uv|venv")

@@ -4,7 +4,7 @@ import concurrent.futures
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -30,7 +30,7 @@ from diface_finite_diff.direct import DirectJacobian, suits
 from diface_finite_diff.lines import Lines
 from diface_finite_diff.neighbourhood import Estimate, Neighbourhood
 from diface_finite_diff.nested import NestedSlope, gradient_of, namespace_of
-from diface_finite_diff.options import box_around, read_bounds, read_step
+from diface_finite_diff.options import box_around, check_order, keys_in, read_bounds, read_step
 from diface_finite_diff.packing import Packing
 from diface_finite_diff.richardson import richardson
 from diface_finite_diff.sampling import Sampler
@@ -71,6 +71,8 @@ class FiniteDiff(Backend):
     executor: concurrent.futures.Executor | None = None
     progress: bool = False
 
+    _keys: tuple[tuple[str, ...], ...] = field(default=(), init=False, repr=False)
+
     name: ClassVar[str] = "finite_diff"
 
     def __post_init__(self) -> None:
@@ -81,6 +83,8 @@ class FiniteDiff(Backend):
         if self.executor is not None and not isinstance(self.executor, concurrent.futures.Executor):
             hint = " Pass client.get_executor()." if hasattr(self.executor, "get_executor") else ""
             raise OptionError(f"executor must be a concurrent.futures.Executor, not {self.executor!r}.{hint}")
+        options = [self.step, *(self.bounds if isinstance(self.bounds, tuple | list) else ())]
+        object.__setattr__(self, "_keys", tuple(filter(None, map(keys_in, options))))
         if self.step is not None:
             object.__setattr__(self, "step", read_step(self.step))
         if self.bounds is not None:
@@ -88,6 +92,8 @@ class FiniteDiff(Backend):
 
     def run(self, task: Task, arrays: Arrays) -> Arrays:
         first, last = task.n_active, task.n_inputs
+        for keys in self._keys:
+            check_order(keys, task.paths() if task.paths else list(keys))
         live = [array for array in arrays if is_live(array)]
         own = [a if first <= i < last or is_live(a) else to_numpy(a) for i, a in enumerate(arrays)]
         caller = task.function and Caller(task.function, arrays[:last], first)

@@ -1,5 +1,6 @@
 """The options that hold numbers for each coordinate: ``step`` and ``bounds``."""
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +27,25 @@ def _frozen(value: Any, name: str) -> Numbers:
     if np.isnan(array).any():
         raise OptionError(f"{name} must be a number, or hold one for each entry of x, not {value!r:.80}.")
     return nested(array.tolist())
+
+
+def keys_in(option: Any) -> tuple[str, ...]:
+    """The keys of the dicts in an option, in the order of its numbers and as a path spells them."""
+    if isinstance(option, Mapping):
+        return tuple(found for key in option for found in (f"[{key!r}]", *keys_in(option[key])))
+    return tuple(key for item in option for key in keys_in(item)) if isinstance(option, list | tuple) else ()
+
+
+def check_order(keys: tuple[str, ...], paths: list[str]) -> None:
+    """An option's numbers are matched to x's by position, so its keys must come in the order of x's."""
+    rest = "".join(paths)
+    for key in keys:
+        _, found, rest = rest.partition(key)
+        if not found:
+            raise OptionError(
+                f"A dict in step or bounds has the key {key[1:-1]} where x does not. Give it the keys of x's "
+                f"floating-point entries, in their order: {', '.join(paths):.200}."
+            )
 
 
 def read_step(step: Any) -> Numbers:

@@ -45,8 +45,10 @@ CENTRAL = {
     2: Stencil(2, 3, (1, 2, -1, -2), (4 / 3, -1 / 12, 4 / 3, -1 / 12), (100.0, -25.0, 100.0, -25.0)),
 }
 ONE_SIDED = {
-    1: Stencil(1, 2, (1, 2), (2.0, -0.5)),
-    2: Stencil(2, 3, (1, 2, 3, 4, 5), (-77 / 6, 107 / 6, -13.0, 61 / 12, -5 / 6)),
+    1: Stencil(1, 2, (1, 2), (2.0, -0.5), (-1000.0, 500.0)),
+    2: Stencil(
+        2, 3, (1, 2, 3, 4, 5), (-77 / 6, 107 / 6, -13.0, 61 / 12, -5 / 6), (300.0, -300.0, 100.0, 0.0, 0.0)
+    ),
 }
 
 
@@ -72,7 +74,11 @@ def differences(
         relative = Estimate(found.value[which], None, found.step[which])
         found.value[which], _, found.step[which] = _reconsider(near, lines.take(which), stencil, relative)
     # A large coordinate may be a position, such as a date, whose size says nothing about f's scale.
-    (which,) = (coarse & (lines.most(near.size[lines.index]) > near.eps**-TINY)).nonzero()
+    suspect = lines.most(near.size[lines.index]) > near.eps**-TINY
+    if near.box is not None:
+        # A bound often marks a singularity, near which the distance to it is f's scale.
+        suspect |= np.minimum(*near.room(lines)) < 1000 * np.abs(steps)
+    (which,) = (coarse & suspect).nonzero()
     if which.size and not exploring:
         adapted = richardson(near, lines.take(which), stencil.order)
         found.value[which], found.step[which] = adapted.value, adapted.step * near.eps**0.1

@@ -1,5 +1,6 @@
 """The tape as a backend."""
 
+import numbers
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -94,8 +95,8 @@ class Tape(Backend):
         check_options(self.mode, self.chunk_size)
         if self.compile not in (True, False, "numpy", "native"):
             raise OptionError(f"compile must be True, False, 'numpy' or 'native', not {self.compile!r}.")
-        if not isinstance(self.max_length, int) or self.max_length < 1:
-            raise OptionError(f"max_length must be a positive integer, not {self.max_length!r}.")
+        if not isinstance(self.max_length, numbers.Real) or not self.max_length >= 1:
+            raise OptionError(f"max_length must be a positive number, not {self.max_length!r}.")
 
     def linearize(self, f: Function, xs: Arrays) -> tuple[Value, LinearMap, LinearMap]:
         variables = [variable(term(x)) for x in xs]

@@ -7,6 +7,7 @@ from typing import Any
 from diface._core.call import Call, FlatFunction
 from diface._core.kernels import Kernel, Seeds
 from diface._core.results import Results
+from diface._values.structure import Leaf, walk
 from diface.protocol import Arrays, Backend, Function, Task, Value
 
 
@@ -78,4 +79,7 @@ def make_task(kernel: Kernel, backend: Backend, function: Function, call: Call, 
         (ys, aux), derivative, notes["mode"] = kernel(backend, _WithData(f, data), arrays[:n_active], seeds)
         return aux + ys + derivative
 
-    return Task(function, flat_kernel, n_active, n_inputs, notes=notes)
+    def paths() -> list[str]:
+        return [path for path, node in walk(call.x, "x") if isinstance(node, Leaf) and node.active]
+
+    return Task(function, flat_kernel, n_active, n_inputs, notes=notes, paths=paths)

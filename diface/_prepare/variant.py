@@ -11,7 +11,7 @@ from diface._core.call import Call
 from diface._core.evaluate import run, with_backend
 from diface._core.plan import Combination, Plan, make_plan
 from diface._core.registry import BackendLike
-from diface._errors import NoRuleError, ShapeError, UnsupportedTypeError
+from diface._errors import NoRuleError, PreparationError, ShapeError, UnsupportedTypeError
 from diface._prepare.captured import watch_captured
 from diface._values.seeds import match_seed
 from diface._values.structure import Leaf, Static, Structure, walk
@@ -48,6 +48,10 @@ class Variant:
             _run_value(call, backend)
             notes.setdefault("executor", "python")
             return
+        if not hasattr(self.plan.function, "output"):
+            raise PreparationError(
+                f"{type(self.plan.backend).__name__}.prepare returned without having called task.function."
+            )
         self.results = self.plan.results(fresh=True)
         self.executable(with_value=False)
         self.watch = watch_captured(*((None, []) if compiled.calls_f else (call.request.f, call.objects)))

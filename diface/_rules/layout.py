@@ -54,7 +54,7 @@ def from_real(array: Array, spec: Spec) -> Array:
 def as_leaf(array: Array, spec: Spec) -> Array:
     """A private copy of a plain array, or the number that the user gave in its place."""
     if not isinstance(array, np.ndarray | np.generic):
-        return array if spec.shape or spec.kind not in ("python", "scalar") else np.asarray(array)[()]
+        return array if spec.shape or spec.kind not in ("python", "scalar") else array[()]
     if spec.shape or spec.kind == "numpy":
         return np.array(array)
     return array.item() if spec.kind == "python" else np.asarray(array)[()]

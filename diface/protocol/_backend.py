@@ -43,6 +43,8 @@ class Task:
     jacobian_of
         In `Backend.prepare`, if the results are just f's value and its Jacobian for one array: the user's f,
         taking the task's arrays by position. It is quicker to call than ``function``, and checks nothing.
+    paths
+        ``paths()`` gives the place of each differentiated array within x, such as ``"x['w'][0]"``.
     """
 
     function: Function | None
@@ -52,6 +54,7 @@ class Task:
     native_only: bool = False
     notes: dict[str, Any] = field(default_factory=dict)
     jacobian_of: Callable[..., Any] | None = None
+    paths: Callable[[], list[str]] | None = None
 
 
 @dataclass(frozen=True)

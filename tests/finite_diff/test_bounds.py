@@ -131,3 +131,18 @@ def test_bad_bounds(bounds, message):
     with pytest.raises(di.DifaceError, match=message):
         di.gradient(f, np.array([0.5, 5.0]), backend=di.FiniteDiff(bounds=bounds))
     assert len(f.points) <= (message == "are equal")
+
+
+@pytest.mark.parametrize(("order", "gap"), [(1, 1e-4), (1, 1e-5), (1, 1e-7), (2, 1e-4), (2, 1e-5)])
+def test_a_singularity_at_a_bound(order, gap):
+    operator, p = (di.derivative, di.second_derivative)[order - 1], 1 - gap
+    found = operator(lambda p: np.log(1 - p), p, backend=di.FiniteDiff(bounds=(0, 1)))
+    assert_allclose(found, -1 / (1 - p) ** order, 1e-4)
+
+
+@pytest.mark.parametrize(
+    "option", [{"step": {"b": 0.5, "a": 1e-6}}, {"bounds": ({"b": 0.0, "a": 1.0}, None)}]
+)
+def test_keys_in_another_order_are_refused(option):
+    with pytest.raises(di.DifaceError, match="key 'a'"):
+        di.gradient(lambda p: p["a"] ** 3 + p["b"], {"a": 1.0, "b": 1.0}, backend=di.FiniteDiff(**option))

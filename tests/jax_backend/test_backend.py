@@ -267,3 +267,8 @@ def test_a_callback_has_no_rule():
     for backend in ("jax", "tape"):
         with pytest.raises(di.NoRuleError):
             di.gradient(f, X.astype(np.float32), backend=backend)
+
+
+@pytest.mark.parametrize("choose", [max, min, np.fmax, np.fmin])
+def test_a_tie_is_shared_as_on_the_tape(choose):
+    assert_close(di.gradient(lambda x: choose(x[0], x[1]), np.ones(2), backend="jax"), [0.5, 0.5])

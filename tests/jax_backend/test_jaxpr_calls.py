@@ -138,3 +138,12 @@ def test_captured_data_that_jax_rounds_is_never_stale(backend):
     prepared = di.prepare_gradient(lambda x: jnp.sum(jnp.asarray(data) * x), x, backend=backend)
     data *= 2
     assert_close(prepared(x), data)
+
+
+def test_a_loop_counts_towards_the_length_of_the_tape():
+    with pytest.raises(di.ResourceError):
+        di.gradient(
+            lambda x: jax.lax.fori_loop(0, 500, lambda _, y: jnp.sin(y), x).sum(),
+            X,
+            backend=di.Tape(max_length=1e2),
+        )

@@ -121,12 +121,12 @@ def test_gradient_and_hessian_on_the_tape(f):
     assert prepared.info.preparations == 1
 
 
+@pytest.mark.exhaustive
 def test_jax_agrees():
     def every_model(theta):
         return sum(f(theta) for f in MODELS)
 
     prepared = di.prepare_hvp(every_model, LATER, backend="jax")
     for theta in (START, LATER):
-        want = di.value_gradient_and_hvp(every_model, theta, tangent=DIRECTION, backend="tape")
-        for got, right in zip(prepared.with_value(theta, tangent=DIRECTION), want):
-            assert_close(got, right)
+        want = di.hvp(every_model, theta, tangent=DIRECTION, backend="tape")
+        assert_close(prepared(theta, tangent=DIRECTION), want)

@@ -38,6 +38,7 @@ def test_on_the_tape(name, monkeypatch):
     check_rule(*CASES[name], jax=False)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("names", BUNDLES, ids=lambda names: f"{names[0]}..{names[-1]}")
 def test_compiled_and_on_jax(names):
     rng = np.random.default_rng(0)
@@ -51,9 +52,7 @@ def test_compiled_and_on_jax(names):
     nearby = {name: x + 1e-5 * random_like(rng, x) for name, x in points.items()}
     (_, values), gradients = di.value_and_gradient(loss, nearby, has_aux=True, backend="tape")
     for backend in [*EXECUTORS, "jax"]:
-        (_, got_values), got = di.prepare_gradient(loss, points, has_aux=True, backend=backend).with_value(
-            nearby
-        )
+        got, got_values = di.prepare_gradient(loss, points, has_aux=True, backend=backend)(nearby)
         for name in names:
             try:
                 assert_close(np.multiply(got_values[name], 1.0), np.multiply(values[name], 1.0), 1e-8)

@@ -72,6 +72,21 @@ def _arccosh(x: Any) -> Any:
     return with_tape_rule(ew.arccosh, jnp.arccosh)(x) if x.dtype.kind == "c" else jnp.arccosh(x)
 
 
+@lowers("fmax")
+def _fmax(x: Any, y: Any) -> Any:
+    """JAX's own gives a tie to y alone, unlike its ``maximum``."""
+    return jnp.maximum(*_without_nan(x, y))
+
+
+@lowers("fmin")
+def _fmin(x: Any, y: Any) -> Any:
+    return jnp.minimum(*_without_nan(x, y))
+
+
+def _without_nan(x: Any, y: Any) -> tuple[Any, Any]:
+    return jnp.where(jnp.isnan(x), y, x), jnp.where(jnp.isnan(y), x, y)
+
+
 @lowers("sign")
 def _sign(x: Any) -> Any:
     # JAX takes the derivative of sign to be zero, which is not so for a complex number.

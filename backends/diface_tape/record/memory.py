@@ -212,7 +212,8 @@ class View(Memory):
         self.parent, self.root, self.step, self.back = parent, parent.root, step, back
         self.shape, self.dtype, self.rearranges = shape, dtype or parent.dtype, dtype is None
         self.version, self.locate = -1, locate or step
-        self._layout, self._positions = layout, None
+        self._layout = layout
+        self._positions: Any = None
 
     def _chain(self, is_known: Callable[["View"], bool]) -> list["View"]:
         """The views from the last one that is known down to this one. A loop, since chains can be long."""

@@ -64,7 +64,7 @@ class Scope:
             raise self.refuse(
                 ResourceError(
                     explain(
-                        f"The tape has grown past {self.max_length:,} operations.",
+                        f"The tape has grown past {self.max_length:,.0f} operations.",
                         "Vectorise the loop, or raise the limit with diface.Tape(max_length=...).",
                     )
                 )

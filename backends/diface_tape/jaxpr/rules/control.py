@@ -66,6 +66,7 @@ def _scan(step: Step, *args: Term) -> Any:
     for i in range(length)[:: -1 if step["reverse"] else 1]:
         results = body(*constants, *carry, *(index(x, along(x.shape, 0, i)) for x in xs))
         carry, rows[i] = results[:n_carry], results[n_carry:]
+        _count_steps(results)
     if not length:
         return carry + [zeros(result.shape, result.dtype) for result in step.results[n_carry:]]
     return carry + [stack(column) for column in zip(*rows)]
