@@ -110,7 +110,7 @@ def _cholesky(call: Call) -> Term:
 def _cho_factor(call: Call) -> tuple[Term, Any]:
     a, factor = matrix_of(call.a), _cholesky(call)
     # Some versions of SciPy leave the other triangle as it was.
-    if sl.cho_factor([[2.0, 1.0], [1.0, 2.0]])[0][1, 0]:
+    if sl.cho_factor(np.eye(2) + 1)[0][1, 0]:
         factor = factor + triangle(a, not call.lower, strict=True)
     return factor, call.lower
 
