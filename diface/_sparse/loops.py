@@ -56,8 +56,9 @@ def collect(
     """Append to ``found`` the inputs that each root leads to. Return the root for which it has no room.
 
     The first roots are shared vertices, whose sets are stored for the later ones: all of them up to a
-    budget, and then only the small ones.
+    budget, and then only the small ones. None is stored that repeats a set too large for all to have.
     """
+    affordable = max(_SMALL_SET, _SET_BUDGET // max(n_shared, 1))
     for r in range(first, len(roots)):
         top = offsets[r]
         if top + n_inputs > len(found):
@@ -79,7 +80,8 @@ def collect(
             source, begin, end, shift = links, starts[vertex], starts[vertex + 1], 0
             if slot >= 0:
                 source, begin, end, shift = found, offsets[slot], offsets[slot + 1], 1
-            if limited and (slot == TOO_LARGE or (slot >= 0 and end - begin > _SMALL_SET)):
+            is_large = slot >= 0 and end - begin > (_SMALL_SET if limited else affordable)
+            if r < n_shared and (is_large or slot == TOO_LARGE):
                 abandoned = True
                 continue
             for p in range(begin, end):
