@@ -13,10 +13,10 @@ from diface._errors import ConvergenceError, DifaceError, NoRuleError, ShapeErro
 from diface._implicit.factors import Factors
 from diface._rules.closure import Closure
 from diface._rules.layout import Layout, as_leaf, join
-from diface._rules.live import cast, followed, in_library, owner
+from diface._rules.live import cast, in_library, owner
 from diface._rules.operation import Reused
 from diface._values.flatten import Role
-from diface._values.leaves import convert
+from diface._values.leaves import convert, followed
 from diface._values.structure import Leaf, build_derivative, describe
 from diface.protocol import Array, Arrays, is_complex, is_tracer, to_numpy, user_line
 

@@ -20,7 +20,7 @@ from diface._rules.operation import Operation, Products
 from diface._rules.trial import needs_64_bits, try_out
 from diface._values.flatten import Role
 from diface._values.leaves import Spec, convert
-from diface._values.structure import describe, present
+from diface._values.structure import Branch, describe, present, rebuild
 from diface.protocol import Array, Arrays, is_complex, is_tracer, to_numpy
 
 _MAX_ON_DEVICE = 4096
@@ -48,6 +48,8 @@ def solve(problem: Problem, f: Callable[..., Any], x0: Any, args: tuple[Any, ...
     else:
         found = unknowns.split(solution.evaluate(*map(to_numpy, operands)))
         leaves = [convert(leaf, _kind_of(spec, equations.output)) for leaf, spec in zip(found, given.specs)]
+    if isinstance(given.structure, Branch):
+        return rebuild(given.structure, iter(leaves), iter(passive))  # Not as f sees it: ties stay.
     return present(given.structure, iter(leaves), iter(passive), False)
 
 

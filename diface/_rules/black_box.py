@@ -11,14 +11,17 @@ from diface._core.registry import BackendLike
 from diface._errors import ShapeError, UnsupportedTypeError
 from diface._rules.arguments import Variables
 from diface._rules.closure import Closure
-from diface._rules.layout import Layout, as_leaf, join, plain_spec, split, times, width
-from diface._rules.live import apply, followed, in_library, is_live, known_value, namespace, owner
-from diface._rules.matrices import real_matrix
+from diface._rules.layout import Layout, as_leaf, join, plain_spec, split, width
+from diface._rules.live import apply, in_library, is_live, known_value, namespace, owner
+from diface._rules.matrices import real_matrix, times
 from diface._rules.operation import MAX_MATRIX, Operation, each
 from diface._rules.trial import needs_64_bits, try_out
 from diface._values.flatten import Role
-from diface._values.leaves import spec_of
+from diface._values.leaves import followed, spec_of
 from diface.protocol import Array, Arrays, is_complex, to_numpy, user_line
+
+_BLOCK = 2**22
+"""How many entries of a Jacobian are made at once from products."""
 
 
 class Rules(NamedTuple):
@@ -91,7 +94,8 @@ class BlackBox(Operation):
         if not hasattr(self, "y"):
             if not active:
                 raise UnsupportedTypeError(
-                    f"{self.name} returned no floating-point numbers to differentiate."
+                    f"{self.name} returned no floating-point numbers to differentiate.\n  {self.where}\n"
+                    "If it writes its result into an array, wrap a function that returns that array."
                 )
             self.y, self._passive = y, specs
             self.size, self.dtype = y.size + sum(map(width, specs)), y.dtype
@@ -121,8 +125,10 @@ class BlackBox(Operation):
         small = self.x.size * self.y.size <= MAX_MATRIX
         if self.has(kind) and not (seeds.shape[0] > 1 and small and self.has("jacobian")):
             return each(lambda seed: self._by_rule(kind, operands, seed), seeds)
-        matrix = self._jacobian(operands)
-        return times(seeds, matrix if kind == "pullback" else matrix.T)
+        if small or self.has("jacobian"):
+            return times(seeds, self._jacobian(operands), pull=kind == "pullback")
+        parts = [times(seeds, images, pull=False) for images in self._images_of_basis(operands)]
+        return namespace(parts).concatenate(parts, axis=1)
 
     @contextlib.contextmanager
     def _blaming(self, kind: str) -> Iterator[None]:
@@ -153,10 +159,19 @@ class BlackBox(Operation):
             with self._blaming("jacobian"):
                 matrix = real_matrix(found, self.x, self.y, operands[0])
         else:
-            kind, layout = ("pushforward", self.x) if self.has("pushforward") else ("pullback", self.y)
-            basis = in_library(np.eye(layout.size, dtype=layout.dtype), owner(operands))
-            matrix = each(lambda seed: self._by_rule(kind, operands, seed), basis)
-            matrix = matrix.T if kind == "pushforward" else matrix
+            parts = list(self._images_of_basis(operands))
+            matrix = namespace(parts).concatenate(parts)
+            matrix = matrix.T if self.has("pushforward") else matrix
         if plain:
-            self._matrix = [np.array(operand) for operand in operands], matrix
+            # A rule may fill the same sparse matrix again at its next call.
+            kept_matrix = matrix.copy() if hasattr(matrix, "toarray") else matrix
+            self._matrix = [np.array(operand) for operand in operands], kept_matrix
         return matrix
+
+    def _images_of_basis(self, operands: Arrays) -> Iterator[Array]:
+        """What the only rule makes of each unit vector, in blocks that take little memory."""
+        kind, layout = ("pushforward", self.x) if self.has("pushforward") else ("pullback", self.y)
+        count = 1 + _BLOCK // max(self.x.size, self.y.size)
+        for start in range(0, layout.size, count):
+            basis = np.eye(min(count, layout.size - start), layout.size, start, layout.dtype)
+            yield each(lambda seed: self._by_rule(kind, operands, seed), in_library(basis, owner(operands)))

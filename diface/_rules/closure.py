@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from diface._rules.holders import Holder, hidden_in, holder_of, is_followed
+from diface._rules.code_holders import code_holder
+from diface._rules.holders import Holder, data_holder, hidden_in, is_followed
 from diface._rules.layout import as_leaf, as_real, from_real, plain_spec
 from diface._rules.live import resolve
 from diface._values.leaves import Spec, spec_of
@@ -57,7 +58,7 @@ class Closure:
                     self.specs.append(plain_spec(value, spec_of(value)))
                 elif isinstance(value, np.ndarray) and value.dtype != object:
                     self._arrays[key] = obj
-                elif (holder := holder_of(value)) is not None:
+                elif (holder := code_holder(value) or data_holder(value)) is not None:
                     self._holders[key] = holder
                     for part in holder.parts.values():
                         if not isinstance(part, _ATOMS):

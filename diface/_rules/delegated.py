@@ -11,9 +11,10 @@ from diface._core import operators
 from diface._core.registry import BackendLike
 from diface._rules.black_box import BlackBox, Rules
 from diface._rules.layout import Layout, join
-from diface._rules.live import alike, cast, followed, in_library, is_live, namespace, numpy_dtype, owner
+from diface._rules.live import alike, cast, in_library, is_live, namespace, numpy_dtype, owner
 from diface._rules.operation import Derivative, Products, each
 from diface._values.flatten import Role
+from diface._values.leaves import followed
 from diface.protocol import Array, Arrays, is_complex
 
 Direction: TypeAlias = dict[int, Array]
@@ -42,7 +43,8 @@ class Delegated(BlackBox):
 
     def has(self, kind: str) -> bool:
         # At a complex x, only a holomorphic function has a Jacobian.
-        return kind != "jacobian" or not any(map(is_complex, self.x.specs))
+        in_blocks = self.x.keeps_blocks and self.y.keeps_blocks
+        return kind != "jacobian" or (in_blocks and not any(map(is_complex, self.x.specs)))
 
     def run(self, kind: str, operands: Arrays, **seed: Any) -> Any:
         with self.opened(operands) as (rules, args, kwargs):

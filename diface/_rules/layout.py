@@ -1,11 +1,12 @@
 """A user's value as one real vector. Over the reals, a transpose is the adjoint that a pullback means."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
-from diface._rules.live import alike, cast, in_library, is_live, namespace, numpy_dtype, resolve
+from diface._rules.live import alike, cast, in_library, namespace, numpy_dtype, resolve
 from diface._values.flatten import Role, flatten
 from diface._values.leaves import Spec
 from diface._values.seeds import match_seed
@@ -92,6 +93,13 @@ class Layout:
     def is_number(self) -> bool:
         return isinstance(self.structure, Leaf) and not self.specs[0].shape
 
+    @functools.cached_property
+    def keeps_blocks(self) -> bool:
+        """Whether a Jacobian has a block for each leaf. One with a matrix's or a table's axes has not."""
+        return all(
+            node.container.keeps_blocks for _, node in walk(self.structure) if isinstance(node, Branch)
+        )
+
     def split(self, vector: Array) -> Arrays:
         return split(vector, self.specs)
 
@@ -120,23 +128,3 @@ def split(vector: Array, specs: list[Spec]) -> Arrays:
         leaves.append(from_real(vector if len(specs) == 1 else vector[start : start + width(spec)], spec))
         start += width(spec)
     return leaves
-
-
-def times(seeds: Array, matrix: Array) -> Array:
-    """``seeds @ matrix``, in which a zero seed leaves out an infinite entry."""
-    if hasattr(matrix, "toarray"):
-        return (matrix.T @ seeds.T).T
-    seeds, matrix = alike([seeds, matrix])
-    xp, seeds = namespace([seeds]), cast(seeds, numpy_dtype(matrix))
-    finite = xp.isfinite(matrix)
-    if not is_live(finite) and finite.all():
-        return seeds @ matrix
-    reached = cast(seeds != 0, numpy_dtype(matrix)) @ cast(~finite, numpy_dtype(matrix)) > 0
-    product = seeds @ xp.where(finite, matrix, 0)
-    if is_live(reached):
-        return xp.where(reached, np.nan, product)
-    with np.errstate(invalid="ignore"):
-        for row, column in np.argwhere(np.asarray(reached)) if xp is np else ():
-            used = seeds[row] != 0
-            product[row, column] = seeds[row, used] @ matrix[used, column]
-    return product if xp is np else xp.where(reached, np.nan, product)

@@ -49,12 +49,6 @@ def resolve(value: Any) -> Any:
     return _adapter("traced").resolve(value)
 
 
-def followed(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A user's function, in the form that keeps hold of recorded values while there is a recording."""
-    adapt = adapter.get()
-    return function if adapt is None else adapt(function)
-
-
 def owner(arrays: Arrays) -> str:
     """The library whose operations can take all these arrays."""
     libraries = set(map(library_of, arrays))

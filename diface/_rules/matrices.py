@@ -1,6 +1,7 @@
-"""What a Jacobian rule returns, as one matrix between real vectors."""
+"""A Jacobian as one matrix between real vectors: reading it from a rule, and multiplying by it."""
 
 import math
+import operator
 from itertools import pairwise
 from typing import Any
 
@@ -8,8 +9,8 @@ import numpy as np
 
 from diface._errors import ShapeError
 from diface._rules.layout import Layout, map_leaves
-from diface._rules.live import alike, cast, is_live, namespace, resolve
-from diface._values.leaves import Spec
+from diface._rules.live import alike, cast, is_live, namespace, numpy_dtype, resolve
+from diface._values.leaves import Spec, followed
 from diface._values.seeds import match_seed
 from diface._values.structure import Branch, Leaf
 from diface.protocol import Array, is_complex, library_of
@@ -48,9 +49,9 @@ def _from_sparse(matrix: Any, x: Layout, y: Layout, like: Array) -> Any:
     rows, columns = (np.cumsum([0, *(math.prod(s.shape) for s in side.specs)]).tolist() for side in (y, x))
     if tuple(matrix.shape) != (rows[-1], columns[-1]):
         raise ShapeError(f"it has shape {matrix.shape}, but a sparse Jacobian has {(rows[-1], columns[-1])}.")
-    on_host = isinstance(like, np.ndarray) and not is_live(matrix) and hasattr(matrix, "toarray")
+    on_host = library_of(like) in ("numpy", "traced") and hasattr(matrix, "toarray")
     if on_host and not any(map(is_complex, x.specs + y.specs)):
-        return matrix.copy()
+        return matrix
     dense = matrix.toarray() if hasattr(matrix, "toarray") else matrix.todense()
     return [dense[a:b, c:d] for a, b in pairwise(rows) for c, d in pairwise(columns)]
 
@@ -62,3 +63,24 @@ def _over_the_reals(block: Array, y: Spec, x: Spec, dtype: np.dtype) -> Array:
     xp, block = namespace([block]), cast(block, np.result_type(dtype, np.complex64))
     whole = xp.concatenate([block, 1j * block], axis=1) if is_complex(x) else block
     return xp.concatenate([whole.real, whole.imag]) if is_complex(y) else whole.real
+
+
+def times(seeds: Array, matrix: Array, pull: bool) -> Array:
+    """``seeds @ matrix``, or without ``pull`` its transpose. A zero seed leaves out an infinite entry."""
+    if hasattr(matrix, "toarray"):
+        matmul = followed(operator.matmul)
+        return matmul(seeds, matrix) if pull else matmul(matrix, seeds.T).T
+    seeds, matrix = alike([seeds, matrix if pull else matrix.T])
+    xp, seeds = namespace([seeds]), cast(seeds, numpy_dtype(matrix))
+    finite = xp.isfinite(matrix)
+    if not is_live(finite) and finite.all():
+        return seeds @ matrix
+    reached = cast(seeds != 0, numpy_dtype(matrix)) @ cast(~finite, numpy_dtype(matrix)) > 0
+    product = seeds @ xp.where(finite, matrix, 0)
+    if is_live(reached):
+        return xp.where(reached, np.nan, product)
+    with np.errstate(invalid="ignore"):
+        for row, column in np.argwhere(np.asarray(reached)) if xp is np else ():
+            used = seeds[row] != 0
+            product[row, column] = seeds[row, used] @ matrix[used, column]
+    return product if xp is np else xp.where(reached, np.nan, product)

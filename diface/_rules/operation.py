@@ -15,7 +15,7 @@ from diface._core import operators
 from diface._core.registry import BackendLike
 from diface._errors import NoRuleError
 from diface._prepare import operators as preparing
-from diface._rules.layout import join, times
+from diface._rules.layout import join
 from diface._rules.live import (
     alike,
     cast,
@@ -26,6 +26,7 @@ from diface._rules.live import (
     numpy_dtype,
     traced_by_jax,
 )
+from diface._rules.matrices import times
 from diface.protocol import Array, Arrays, Opaque, is_tracer, library_of, to_numpy
 
 MAX_MATRIX = 2**24
@@ -216,8 +217,7 @@ class Products:
             and not is_tracer(seeds)
             and (not pull or n * seeds.shape[1] <= MAX_MATRIX)
         ):
-            matrix = operator("jacobian")(vector, *rest)
-            return times(seeds, matrix if pull else matrix.T)
+            return times(seeds, operator("jacobian")(vector, *rest), pull)
         if pull:
             return each(lambda seed: operator("pullback")(vector, *rest, cotangent=seed), seeds)
         return each(lambda seed: operator("pushforward")(vector, *rest, tangent=seed), seeds)

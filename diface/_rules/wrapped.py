@@ -6,6 +6,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from diface._core.call import ArgNums
 from diface._core.registry import BackendLike, load
 from diface._errors import OptionError, UnsupportedTypeError
@@ -13,9 +15,10 @@ from diface._rules.arguments import Variables, by_position, is_followed_in, numb
 from diface._rules.black_box import Rules
 from diface._rules.closure import Closure
 from diface._rules.delegated import Delegated
-from diface._rules.live import is_live, isolated
+from diface._rules.live import is_live, isolated, resolve
 from diface._rules.ruled import Ruled
-from diface.protocol import adapter
+from diface._values.leaves import followed
+from diface.protocol import adapter, library_of
 
 
 class Wrapped:
@@ -30,6 +33,14 @@ class Wrapped:
         if adapter.get() is None and not Closure((args, kwargs)).values:
             return rules.fn(*args, **kwargs)
         args, kwargs = by_position(rules.fn, rules.argnums, args, kwargs)
+        if library_of(out := kwargs.get("out")) not in ("numpy", "traced"):
+            return self._apply(args, kwargs)
+        # What fn itself writes there would have no derivative.
+        followed(np.copyto)(out, self._apply(args, {**kwargs, "out": resolve(out).copy()}))
+        return out
+
+    def _apply(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        rules = self._rules
         # A backend needs no x. Without one that is being followed, those arguments may be anything.
         has_x = rules.backend is None or is_followed_in(args, rules.argnums)
         variables, xs, rest = Variables.of(args, rules.argnums if has_x else ())

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from diface._errors import UnsupportedTypeError
-from diface._values.leaves import recording
+from diface._values.leaves import followed
 
 
 class Container:
@@ -18,6 +18,8 @@ class Container:
 
     only_arrays_count = False
     """Python numbers inside it are settings, not variables."""
+    keeps_blocks = True
+    """`join_derivative` leaves each child's block of a Jacobian as it is."""
 
     def split(self, obj: Any) -> tuple[Sequence[Any], Any]:
         """Return the children and ``meta``."""
@@ -203,7 +205,7 @@ class _Registered(Container):
         self.kind = kind
 
     def split(self, obj: Any) -> tuple[Sequence[Any], Any]:
-        match recording(_registered[self.kind][0])(obj):
+        match followed(_registered[self.kind][0])(obj):
             case (children, static):
                 return list(children), static
         raise UnsupportedTypeError(
@@ -211,7 +213,7 @@ class _Registered(Container):
         )
 
     def join(self, meta: Any, children: list[Any]) -> Any:
-        return recording(_registered[self.kind][1])(meta, children)
+        return followed(_registered[self.kind][1])(meta, children)
 
 
 SEQUENCES, _DICTS, _DATACLASSES = _Sequences(), _Dicts(), _Dataclasses()

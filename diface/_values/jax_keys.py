@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from diface._values.containers import Container
-from diface._values.leaves import recording
+from diface._values.leaves import followed
 from diface.protocol import library_of
 
 
@@ -24,7 +24,7 @@ class _Keys(Container):
         return [random.key_data(obj)], random.key_impl(obj)
 
     def join(self, meta: Any, children: list[Any]) -> Any:
-        return recording(sys.modules["jax"].random.wrap_key_data)(children[0], impl=meta)
+        return followed(sys.modules["jax"].random.wrap_key_data)(children[0], impl=meta)
 
     def join_derivative(self, meta: Any, children: list[Any], lead: tuple[int, ...]) -> None:
         return None

@@ -46,6 +46,8 @@ class JaxPattern:
 
 
 class _Jax(Container):
+    keeps_blocks = False
+
     def __init__(self, fixed: bool) -> None:
         self.fixed = fixed
 

@@ -64,10 +64,10 @@ def on_host(leaf: Array) -> Array:
     return np.array(to_numpy(leaf)) if library_of(leaf) in ("jax", "torch") and not is_live(leaf) else leaf
 
 
-def recording(constructor: Any) -> Any:
-    """The form of a constructor that takes a recording backend's stand-ins."""
+def followed(function: Any) -> Any:
+    """A callable in the form that keeps hold of recorded values while there is a recording."""
     adapt = adapter.get()
-    return constructor if adapt is None else adapt(constructor)
+    return function if adapt is None else adapt(function)
 
 
 def class_of(value: Any) -> type:

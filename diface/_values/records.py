@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from diface._values.containers import Container
-from diface._values.leaves import class_of, is_live, on_host, recording
+from diface._values.leaves import class_of, followed, is_live, on_host
 from diface._values.structure import Same
 from diface.protocol import library_of
 
@@ -141,7 +141,7 @@ def _assemble(meta: Layout, fields: dict[str, Any], dtype: np.dtype) -> Any:
     if any(map(is_live, fields.values())):
         # NumPy takes this shape to include the first field's own axes.
         shape = meta.shape + dtype[0].shape
-        array = recording(np.rec.fromarrays)([fields[name] for name in names], dtype=dtype, shape=shape)
+        array = followed(np.rec.fromarrays)([fields[name] for name in names], dtype=dtype, shape=shape)
     else:
         array = np.zeros(meta.shape, dtype)
         for name in names:

@@ -10,7 +10,7 @@ import numpy as np
 from diface._errors import UnsupportedTypeError
 from diface._values.blocks import each_block
 from diface._values.containers import Container
-from diface._values.leaves import is_live, on_host, recording
+from diface._values.leaves import followed, is_live, on_host
 from diface.protocol import Array, is_inexact, is_tracer, library_of
 
 Shape = tuple[int, ...]
@@ -68,13 +68,15 @@ class Pattern:
 
 
 class _SciPy(Container):
+    keeps_blocks = False
+
     def __init__(self, canonical: bool) -> None:
         self.canonical = canonical
 
     def split(self, obj: Any) -> tuple[Sequence[Any], Pattern]:
         sparse, matrix = sys.modules["scipy.sparse"], obj
         if is_by_entry(obj):
-            matrix = recording(sparse.csr_matrix if sparse.isspmatrix(obj) else sparse.csr_array)(obj)
+            matrix = followed(sparse.csr_matrix if sparse.isspmatrix(obj) else sparse.csr_array)(obj)
         if self.canonical:
             matrix = _canonical(matrix)
         return [matrix.data], Pattern(type(obj), matrix)
@@ -136,7 +138,7 @@ def _canonical(matrix: Any) -> Any:
     if result.has_canonical_format:
         return matrix
     result.sum_duplicates()
-    data = recording(np.asarray)(matrix.data) if library_of(matrix.data) == "numpy" else matrix.data
+    data = followed(np.asarray)(matrix.data) if library_of(matrix.data) == "numpy" else matrix.data
     result.data = _moved(data, pattern.places(), Pattern(type(result), result).places())
     return result
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from diface._values.containers import Container
-from diface._values.leaves import class_of, on_host, recording, refuse_other_libraries
+from diface._values.leaves import class_of, followed, on_host, refuse_other_libraries
 from diface.protocol import library_of
 
 
@@ -54,13 +54,15 @@ def _hidden_floats(column: Any) -> np.ndarray | None:
 
 
 class _Tables(Container):
+    keeps_blocks = False
+
     def __init__(self, varies: bool) -> None:
         self.varies = varies
 
     def split(self, obj: Any) -> tuple[Sequence[Any], Labels]:
         pandas, numeric, others = sys.modules["pandas"], {}, {}
         # A recording backend may have a stand-in for the table, which it hands over this way.
-        obj = recording(pandas.Series if obj.ndim == 1 else pandas.DataFrame)(obj)
+        obj = followed(pandas.Series if obj.ndim == 1 else pandas.DataFrame)(obj)
         for i, column in enumerate(_columns(obj)):
             if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fciub":
                 # pandas shows writable memory as read-only, and a read-only array would be trusted.
@@ -123,10 +125,10 @@ TABLES, VARYING_TABLES = _Tables(varies=False), _Tables(varies=True)
 def _table(meta: Labels, columns: dict[int, Any]) -> Any:
     pandas = sys.modules["pandas"]
     if meta.columns is None:
-        table = recording(pandas.Series)(columns[0], name=meta.name, copy=True)
+        table = followed(pandas.Series)(columns[0], name=meta.name, copy=True)
     else:
         rows = pandas.RangeIndex(len(meta.index))
-        table = recording(pandas.DataFrame)(dict(sorted(columns.items())), index=rows)
+        table = followed(pandas.DataFrame)(dict(sorted(columns.items())), index=rows)
         table.columns = meta.columns.copy()
     table.index = meta.index.copy()
     return table

@@ -7,6 +7,7 @@ import pickle
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.integrate
 import scipy.optimize
@@ -164,6 +165,45 @@ def test_sparse_around_a_rule_and_a_sparse_rule():
     jacobian = di.jacobian(lambda x: np.concatenate([g(x[:2]), x[2:] ** 2]), X, backend=di.Sparse())
     assert_close(jacobian.toarray(), np.diag([*(3 * X[:2] ** 2), 2 * X[2]]))
     assert jacobian.nnz <= 5
+
+
+def test_a_sparse_rule_gives_second_order():
+    sine = di.custom_rule(lambda x: np.sin(sealed(x)), jacobian=lambda x: scipy.sparse.diags_array(np.cos(x)))
+    assert_close(di.hessian(lambda x: np.sum(sine(x)), X), np.diag(-np.sin(X)))
+
+
+@pytest.mark.parametrize("kind", ["sparse", "table"])
+def test_a_backend_takes_and_returns_matrices_and_tables(kind):
+    square = di.differentiate_with(lambda a: a * a, "finite_diff")
+
+    def f(x):
+        if kind == "sparse":
+            return square(scipy.sparse.diags_array(x, format="csr")) @ np.ones(3)
+        return square(pd.DataFrame({"a": x, "b": 2 * x}))["a"].to_numpy()
+
+    assert_close(di.jacobian(f, X, backend="tape"), np.diag(2 * X), 1e-7)
+
+
+@pytest.mark.parametrize("backend", EXACT)
+def test_a_result_written_to_out_keeps_its_derivative(backend):
+    sine = di.differentiate_with(np.sin, "finite_diff")
+
+    def f(x):
+        buffer = np.zeros(3)
+        sine(x, out=buffer)
+        return sine(buffer, out=buffer) @ x
+
+    wanted = np.sin(np.sin(X)) + X * np.cos(np.sin(X)) * np.cos(X)
+    assert_close(di.prepare_gradient(f, X + 1, backend=backend)(X), wanted, 1e-7)
+
+
+@pytest.mark.parametrize("limit", [0, 100])
+@pytest.mark.parametrize(("kind", "mode"), [("pushforward", "reverse"), ("pullback", "forward")])
+def test_the_other_mode_is_built_in_blocks(kind, mode, limit, monkeypatch):
+    monkeypatch.setattr("diface._rules.black_box.MAX_MATRIX", limit)
+    monkeypatch.setattr("diface._rules.black_box._BLOCK", 3 * (kind == "pushforward"))
+    g = di.custom_rule(box, **{kind: RULES[kind]})
+    assert_close(di.jacobian(g, X, backend=di.Tape(mode=mode)), A * np.cos(X))
 
 
 def test_an_infinite_entry_stays_in_its_place():

@@ -97,6 +97,12 @@ def test_containers_and_objects(backend):
     assert_close(gradient.offsets, 1 / P)
 
 
+def test_tied_unknowns_stay_tied():
+    w = np.zeros((2, 3))
+    found = di.argmin(lambda t: np.sum((t[0] - 1) ** 2) + np.sum(t[1] ** 2), di.tie((w, w.T)))
+    assert_close(found.tree[1], np.full((3, 2), 0.5))
+
+
 def test_the_solution_has_the_type_of_the_guess():
     assert type(square_root(4.0)) is float
     assert di.root(lambda v: [v[0] - 1, v[1] - 2], (0, 0)) == (1.0, 2.0)
