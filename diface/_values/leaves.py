@@ -31,6 +31,13 @@ class Spec(NamedTuple):
         place = "" if self.device is None else f" on {self.device}"
         return f"a {library} {self.dtype} array of shape {self.shape}{place}"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # JAX's devices mean nothing in another process, and do not pickle.
+        return Spec, self[:3] if self.kind == "jax" else self[:]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Spec":
+        return self
+
 
 def spec_of(leaf: Array) -> Spec:
     kind = type(leaf)

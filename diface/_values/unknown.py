@@ -88,7 +88,9 @@ def unsupported(value: Any, path: str) -> str:
         return f"{cause}\nIts dtype is object: convert it with .astype(float)."
     if inspect.isroutine(value) or isinstance(value, functools.partial | Iterator):
         return f"{cause}\nIt holds values that depend on f's arguments. Return those values themselves."
-    if issubclass(kind, np.ndarray):
+    if hasattr(kind, "named_parameters"):
+        cause += "\nPass dict(module.named_parameters()) and use torch.func.functional_call"
+    elif issubclass(kind, np.ndarray):
         cause += "\nIts class has a meaning that a derivative would lose. Use np.asarray on it"
     else:
         cause += "\nUse a dataclass, a tuple or a dict in its place"

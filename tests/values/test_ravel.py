@@ -78,3 +78,8 @@ def test_leaves_keep_their_kinds_and_share_no_memory():
 def test_under_jit():
     unravel = di.ravel({"a": jnp.ones(2), "b": 1.0})[1]
     assert_close(jax.jit(lambda v: di.ravel(unravel(2 * v))[0])(jnp.ones(3)), np.full(3, 2.0))
+
+
+def test_unravel_pickles_with_jax_leaves():
+    vector, unravel = di.ravel({"a": jnp.ones(2)})
+    assert pickle.loads(pickle.dumps(unravel))(2 * vector)["a"].tolist() == [2, 2]

@@ -1,3 +1,5 @@
+import tracemalloc
+
 """pandas keeps its own meaning, whether a table is captured, data, a variable or a result."""
 
 import math
@@ -188,3 +190,13 @@ def test_what_has_no_rule_is_refused():
         di.gradient(lambda x: residual(x, table()).ewm(0.5).mean().sum(), X)
     with pytest.raises(di.NoRuleError, match="timedelta"):
         di.jacobian(lambda x: x[0] * pd.Series(pd.to_timedelta([1, 2], unit="s")), X)
+
+
+def test_one_large_group_does_not_pad_the_small_ones():
+    keys = np.concatenate([np.zeros(2000), np.arange(1, 2001)])
+    tracemalloc.start()
+    gradient = di.gradient(lambda s: s.groupby(keys).mean().sum(), pd.Series(keys), backend="tape")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_close(gradient, np.where(keys == 0, 1 / 2000, 1))
+    assert peak < 8 * 2000**2

@@ -22,6 +22,18 @@ def _over_members(name: str, column: Any, members: np.ndarray, **options: Any) -
     return REDUCTIONS[name](values, gaps, 1, **options)
 
 
+def _members_by_size(groups: np.ndarray, sizes: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """Blocks of members for groups of similar size, so that padding at most doubles them, and each group's row."""
+    rows = np.argsort(groups, kind="stable")[np.count_nonzero(groups < 0) :]
+    starts, levels = np.cumsum(sizes) - sizes, np.frexp(np.maximum(sizes, 1))[1]
+    blocks = []
+    for level in np.unique(levels):
+        chosen = np.flatnonzero(levels == level)[:, None]
+        slots = np.arange(max(1, sizes[chosen].max()))
+        blocks.append(np.where(slots < sizes[chosen], rows.take(starts[chosen] + slots, mode="clip"), -1))
+    return blocks, np.argsort(np.argsort(levels, kind="stable"))
+
+
 class Groups:
     def __init__(self, table: Any, by: Any, options: dict[str, Any]) -> None:
         if set(options) - {"level", "sort", "observed", "dropna"}:
@@ -66,10 +78,12 @@ class Groups:
             groups[rows.to_numpy()] = sizes.index.get_loc(
                 label if sizes.index.nlevels > 1 or type(label) is not tuple else label[0]
             )
-        order = np.flatnonzero(groups >= 0)
-        members = np.full((len(sizes), sizes.max()), -1)
-        members[groups[order], self._rows.cumcount().to_numpy()[order].astype(int)] = order
-        return [_over_members(func, c, members, **options) for c in self._table.parts()], sizes.index, groups
+        blocks, places = _members_by_size(groups, sizes.to_numpy())
+        columns = [
+            np.concatenate([_over_members(func, column, members, **options) for members in blocks])[places]
+            for column in self._table.parts()
+        ]
+        return columns, sizes.index, groups
 
     def agg(self, func: Any, **options: Any) -> Any:
         columns, labels, _ = self._reduced(func, **options)
