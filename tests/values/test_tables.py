@@ -1,8 +1,7 @@
-import tracemalloc
-
 """pandas keeps its own meaning, whether a table is captured, data, a variable or a result."""
 
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
