@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from diface.protocol import Arrays, Compiled, Executable, Task, library_of
-from diface_jax.devices import Placement
+from diface_jax.devices import Placement, is_on_device
+from diface_jax.fusion import is_too_deep_to_fuse, jit_unfused
 from diface_jax.opaque import reporting_failures
 from diface_jax.staging import Staged
 from diface_tape.jaxpr.precision import precision
@@ -43,6 +44,8 @@ def compile_task(task: Task, arrays: Arrays, staged: Staged, placement: Placemen
         closed = closed.replace(
             consts=[_moved(c, placement) if i in large else c for i, c in enumerate(closed.consts)]
         )
+    unfused = staged.tape is not None and _is_on_cpu(placement, placed) and is_too_deep_to_fuse(closed.jaxpr)
+    jit: Any = jit_unfused if unfused else jax.jit
 
     def build(wanted: Sequence[int]) -> Executable:
         def derivative(*operands: Any) -> Any:
@@ -52,13 +55,18 @@ def compile_task(task: Task, arrays: Arrays, staged: Staged, placement: Placemen
             outputs = jax.core.eval_jaxpr(closed.jaxpr, constants, *inputs)
             return [jnp.asarray(outputs[i]) for i in [*wanted, *[-1] * guarded]]
 
-        execute = _placed(jax.jit(derivative), tuple(closed.consts[i] for i in large), placement)
+        execute = _placed(jit(derivative), tuple(closed.consts[i] for i in large), placement)
         execute = _as_traced(execute, x64, staged.x64)
         execute = reporting_failures(execute, closed.jaxpr, guarded)
-        execute(*map(unseen, arrays))
+        execute(*arrays)
         return _checked(execute) if guarded else execute
 
     return Compiled(build)
+
+
+def _is_on_cpu(placement: Placement, arrays: Arrays) -> bool:
+    devices = placement.devices or [d for a in arrays if is_on_device(a) for d in a.devices()]
+    return all(device.platform == "cpu" for device in devices)
 
 
 def _is_large(constant: Any) -> bool:
@@ -74,11 +82,11 @@ def _moved(constant: Any, placement: Placement) -> Any:
 
 def _placed(jitted: Any, constants: tuple[Any, ...], placement: Placement) -> Callable[..., Any]:
     if not placement.devices:
-        return (lambda *arrays: jitted(*constants, *arrays)) if constants else jitted
+        return lambda *arrays: jitted(*constants, *map(unseen, arrays))
 
     def placed(*arrays: Any) -> Any:
         with placement.context():
-            return jitted(*constants, *placement.move(arrays))
+            return jitted(*constants, *map(unseen, placement.move(arrays)))
 
     return placed
 

@@ -1,0 +1,35 @@
+"""Keeping XLA's CPU compiler from fusing the steps of an unrolled loop.
+
+It copies a producer into each of its consumers, so that its work, and that of the code it makes, grows far
+faster than the loop: minutes for thirty time steps. Unfused, both are linear.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.extend.core import Jaxpr, Var
+
+_MAX_FUSED_DEPTH = 100
+_END_A_FUSION = {"conv_general_dilated", "dot_general", "scan", "while"}
+
+
+def is_too_deep_to_fuse(jaxpr: Jaxpr) -> bool:
+    """Whether it holds a long chain of operations that XLA might join."""
+    depths: dict[Var, int] = {}
+    for equation in jaxpr.eqns:
+        if equation.primitive.name not in _END_A_FUSION:
+            depth = 1 + max((depths.get(x, 0) for x in equation.invars if isinstance(x, Var)), default=0)
+            depths.update(dict.fromkeys(equation.outvars, depth))
+    return max(depths.values(), default=0) > _MAX_FUSED_DEPTH
+
+
+def jit_unfused(function: Callable[..., Any]) -> Callable[..., Any]:
+    jitted = jax.jit(function, compiler_options={"xla_disable_hlo_passes": "fusion"})
+
+    def call(*arrays: Any) -> Any:
+        # Only the outermost jit may have options, and the caller may be inside another.
+        with jax.core.eval_context():
+            return jitted(*arrays)
+
+    return call
