@@ -9,7 +9,7 @@ from numpy.polynomial import Polynomial, polynomial
 
 import diface as di
 from diface_tape.graph import Node
-from support import EXACT, assert_close, check_rule
+from support import EXACT, assert_close, check_rule, directional
 
 X = np.array([0.9, -1.3, 0.4, 2.2])
 
@@ -290,3 +290,96 @@ def test_a_loop_of_small_accesses_makes_few_whole_arrays(f, monkeypatch):
         return sum(sizes)
 
     assert work(600) < 2.2 * work(300)
+
+
+def filled(values):
+    out = np.zeros(len(values))
+    out[:] = values
+    return out
+
+
+def branches_on_a_buffer(x):
+    return x * (2 if filled([x[0] * (x[1] > 0)]) else 3)
+
+
+def lists_take_from_a_buffer(x):
+    items = [0.0]
+    items.extend(filled(x))
+    items[:1] = filled(x**2)
+    return np.array(items) + np.zeros(8).clip(filled(items), None)
+
+
+def conjugate_of_reals_is_the_array(x):
+    x.conj()[0] = 1
+    return x**2
+
+
+BIG_ENDIAN = X.astype(">f8")
+
+
+def big_endian_data(x):
+    out = np.zeros_like(BIG_ENDIAN)
+    out += x * BIG_ENDIAN
+    return out.sum() * np.asarray(x, BIG_ENDIAN.dtype).cumsum()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        branches_on_a_buffer,
+        lists_take_from_a_buffer,
+        conjugate_of_reals_is_the_array,
+        lambda x: x.reshape(2, 2) / x.reshape(2, 2).std(1, keepdims=1),
+        lambda x: x.reshape(2, 2) * np.median(x.reshape(2, 2), 1, keepdims=1),
+        lambda x: x.reshape(2, 2) * x.reshape(2, 2).argmax(1, keepdims=1),
+        lambda x: np.block([[np.outer(x, x), x[:, None]], [0, 0, 0, 0, 1]]),
+        lambda x: np.interp([0, 2, 3], range(4), x * [1, np.nan, 1, 1]),
+    ],
+)
+def test_value_and_slope_are_those_of_plain_arrays(f):
+    value, pushed = di.value_and_pushforward(f, X, tangent=X[::-1], backend="tape")
+    assert_close(value, f(X.copy()))
+    assert_close(pushed, directional(f, X, X[::-1]), 1e-7)
+
+
+@pytest.mark.parametrize("backend", EXACT)
+def test_data_in_the_other_byte_order(backend):
+    pushed = di.pushforward(big_endian_data, X, tangent=X[::-1], backend=backend)
+    assert_close(pushed, directional(big_endian_data, X, X[::-1]), 1e-7)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda a: 2 * a.T.copy(),
+        lambda a: 2 * np.asfortranarray(a),
+        lambda a: np.array([a.T, a.T]),
+        lambda a: np.add(a.T, 0, out=np.zeros((2, 2))) + 1,
+        lambda a: np.einsum("ij,kj->ki", a, a),
+    ],
+)
+def test_ravel_of_a_result_is_a_view_where_numpys_is(make):
+    def f(x):
+        result = make(x.reshape(2, 2))
+        result.ravel()[1] += x[0]
+        return result
+
+    assert_close(di.pushforward(f, X, tangent=X[::-1], backend="tape"), directional(f, X, X[::-1]), 1e-7)
+
+
+@pytest.mark.parametrize("backend", EXACT)
+def test_either_side_of_a_branch_cut(backend):
+    def f(t):
+        z = t * np.array([1, -1]) + 0j
+        z = np.concatenate([z, -z])
+        inverses = [np.arcsin(z), np.arccos(z), np.arccosh(z), np.arcsinh(1j * z), np.arcsinh(-1j * z)]
+        return np.array([*inverses, np.sqrt(z), np.sqrt(z + 0j)])
+
+    value, slope = di.prepare_derivative(f, 2.0, backend=backend).with_value(1.5)
+    assert_close(value, f(1.5))
+    assert_close(slope, directional(f, 1.5, 1.0), 1e-7)
+
+
+def test_python_integers_from_an_array_do_not_overflow():
+    prepared = di.prepare_derivative(lambda t, n: t * math.prod(n.tolist()), 1.0, np.array([2, 3]))
+    assert prepared(1.0, np.array([2**40, 2**40])) == 2.0**80

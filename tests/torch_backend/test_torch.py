@@ -61,6 +61,7 @@ def test_auto_finds_torch_code():
     assert di.gradient(scalar(torch), torch.ones(3)).dtype == torch.float32
     assert_close(di.gradient(scalar(torch), X), di.gradient(scalar(np), X))
     assert di.derivative(torch.sin, 0.0) == 1.0
+    assert di.derivative(lambda t: (t * torch.ones(2)).sum(), 0.5) == 2.0
 
 
 @MODES
@@ -217,6 +218,22 @@ def test_finite_differences_and_the_testing_kit():
     report = compare("hessian", scalar(torch), x)
     assert report.ok and "torch" in str(report) and "finite_diff" in str(report)
     check_backend("torch")
+
+
+def test_a_float32_module_is_checked_in_double_precision():
+    model, inputs = torch.nn.Sequential(torch.nn.Linear(2, 1), torch.nn.Tanh()), torch.ones(3, 2)
+
+    def loss(parameters):
+        return torch.func.functional_call(model, parameters, (inputs,)).mean()
+
+    report = compare("hessian", loss, dict(model.named_parameters()))
+    assert report.ok and report.errors["finite_diff"]["0.bias"]["0.bias"] < 1e-7
+    assert model[0].weight.dtype == torch.float32
+
+
+def test_finite_differences_refuse_bfloat16():
+    with pytest.raises(di.UnsupportedTypeError, match="bfloat16"):
+        di.gradient(torch.sum, torch.ones(2, dtype=torch.bfloat16), backend="finite_diff")
 
 
 def test_the_derivative_belongs_to_the_random_value():

@@ -66,10 +66,32 @@ def _power(x: Any, y: Any) -> Any:
     return with_tape_rule(ew.power, jnp.power)(x, y)
 
 
-@lowers("arccosh")
-def _arccosh(x: Any) -> Any:
-    # JAX's rule takes the wrong square root in the left half-plane.
-    return with_tape_rule(ew.arccosh, jnp.arccosh)(x) if x.dtype.kind == "c" else jnp.arccosh(x)
+@lowers("add")
+def _add(x: Any, y: Any) -> Any:
+    """XLA drops ``+ 0j``, which clears the sign of a zero and so chooses the side of a branch cut."""
+    z = jnp.add(x, y)
+    if not any(
+        isinstance(t, np.generic | np.ndarray) and t.dtype.kind == "c" and not t.any() for t in (x, y)
+    ):
+        return z
+    return jax.lax.complex(z.real, z.imag - jax.lax.stop_gradient(jnp.where(z.imag == 0, z.imag, 0)))
+
+
+def _lower_with_branch_cut(op: ew.Elementwise, across: Any = jnp.imag, mirror: Any = jnp.conj) -> None:
+    """On the cut, the sign of zero tells NumPy the side. JAX ignores it, and its rules may take the other."""
+    function = getattr(jnp, op.name)
+
+    def value(z: Any) -> Any:
+        beyond = jnp.signbit(across(z))
+        result = function(jnp.where(beyond, mirror(z), z))
+        return jnp.where(beyond, mirror(result), result)
+
+    RULES[op.name] = lambda x: (with_tape_rule(op, value) if x.dtype.kind == "c" else function)(x)
+
+
+for _op in (ew.sqrt, ew.arcsin, ew.arccos, ew.arccosh):
+    _lower_with_branch_cut(_op)
+_lower_with_branch_cut(ew.arcsinh, jnp.real, jnp.negative)
 
 
 @lowers("fmax")

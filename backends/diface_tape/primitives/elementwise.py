@@ -348,11 +348,12 @@ tan = Elementwise(np.tan, lambda r, x: 1 + r * r)
 sinh = Elementwise(np.sinh, lambda r, x: cosh(x))
 cosh: Elementwise = Elementwise(np.cosh, lambda r, x: sinh(x))
 tanh = Elementwise(np.tanh, lambda r, x: _sech_squared(r, x))
-arcsin = Elementwise(np.arcsin, lambda r, x: 1 / (sqrt(1 - x) * sqrt(1 + x)))
-arccos = Elementwise(np.arccos, lambda r, x: -1 / (sqrt(1 - x) * sqrt(1 + x)))
+# On a branch cut, only the result tells which side the function took.
+arcsin = Elementwise(np.arcsin, lambda r, x: 1 / (cos(r) if _is_complex(x) else sqrt((1 - x) * (1 + x))))
+arccos = Elementwise(np.arccos, lambda r, x: -1 / (sin(r) if _is_complex(x) else sqrt((1 - x) * (1 + x))))
+arcsinh = Elementwise(np.arcsinh, lambda r, x: 1 / (cosh(r) if _is_complex(x) else hypot(x, 1)))
+arccosh = Elementwise(np.arccosh, lambda r, x: 1 / (sinh(r) if _is_complex(x) else sqrt(x - 1) * sqrt(x + 1)))
 arctan = Elementwise(np.arctan, lambda r, x: 1 / (1 + x * x))
-arcsinh = Elementwise(np.arcsinh, lambda r, x: 1 / (sqrt(1 + x * x) if x.dtype.kind == "c" else hypot(x, 1)))
-arccosh = Elementwise(np.arccosh, lambda r, x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
 arctanh = Elementwise(np.arctanh, lambda r, x: 1 / ((1 - x) * (1 + x)))
 hypot: Elementwise = Elementwise(np.hypot, lambda r, x, y: x / nonzero(r), lambda r, x, y: y / nonzero(r))
 arctan2 = Elementwise(
@@ -364,6 +365,10 @@ fmod = Elementwise(np.fmod, lambda r, x, y: 1, lambda r, x, y: -rint((x - r) / y
 copysign: Elementwise = Elementwise(np.copysign, lambda r, x, y: sign(x) * copysign(1, y), None)
 nextafter = Elementwise(np.nextafter, lambda r, x, y: 1, None)
 heaviside = Elementwise(np.heaviside, None, lambda r, x, h: equal(x, 0))
+
+
+def _is_complex(x: Term) -> bool:
+    return bool(x.dtype.kind == "c")
 
 
 def _sech_squared(tanh_x: Term, x: Term) -> Term:

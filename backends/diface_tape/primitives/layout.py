@@ -140,6 +140,8 @@ def cast(x: Term, dtype: Any) -> Term:
     """From complex to real, this takes the real part."""
     if x.dtype == dtype:
         return x
+    if not np.dtype(dtype).isnative:
+        return cast(x, np.dtype(dtype).type)
     if np.dtype(dtype).kind not in "fciub" and type(x) is Node and x.active:
         raise NoRuleError(
             explain(f"The tape cannot compute in {np.dtype(dtype)}.", "Use float32 or float64.")

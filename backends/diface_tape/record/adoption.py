@@ -40,7 +40,7 @@ class Adopted:
         if not self.host.flags.c_contiguous or owner.dtype.kind not in "fc":
             raise _cannot_adopt()
         self.before = self.host.copy()
-        self.array = wrap_array(self.before)
+        self.array = wrap_array(np.asarray(self.before, owner.dtype.type))
         self._views: dict[int, tuple[np.ndarray, RecordedArray]] = {}
         self.host[...] = POISON
 

@@ -18,6 +18,8 @@ _NULL_ABOVE_CALLABLE = sys.version_info >= (3, 13)
 _METHOD_BIT = sys.version_info >= (3, 12)
 _POSITIVE = ("CALL_INTRINSIC_1", "INTRINSIC_UNARY_POSITIVE")
 _ITERATES = {"GET_ITER", "GET_YIELD_FROM_ITER", "LIST_EXTEND", "UNPACK_EX", "UNPACK_SEQUENCE"}
+_TESTS_TRUTH = ("TO_BOOL",) if sys.version_info >= (3, 13) else ("UNARY_NOT", "IF_TRUE", "IF_FALSE", "OR_POP")
+"""How the names of those instructions end."""
 
 
 class Hooks(Protocol):
@@ -120,7 +122,11 @@ class _Rewriter:
             return [*self.through(self.iterable), op]
         if name == "UNARY_NEGATIVE":
             return self.through(hooks.negative)
-        if name == "UNARY_POSITIVE" or (name, instruction.argrepr) == _POSITIVE:
+        if (
+            name == "UNARY_POSITIVE"
+            or (name, instruction.argrepr) == _POSITIVE
+            or name.endswith(_TESTS_TRUTH)
+        ):
             return [*self.through(hooks.operand), op]
         if name == "COMPARE_OP":
             return self.through(hooks.compare(instruction.argval, instruction.argrepr.startswith("bool")), 2)

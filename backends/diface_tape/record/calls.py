@@ -196,7 +196,7 @@ def _adapt_builtin(callee: Any) -> Any:
         return adapting_arguments(callee)
     if type(owner) is list and name in ("append", "extend"):
         note_append(owner)
-        return callee
+        return callee if name == "append" else lambda items, /: callee(walked(items))
     if isinstance(owner, dict) and name in ("get", "setdefault"):
         return functools.partial(_call_lookup, callee)
     if isinstance(owner, list | deque | dict) and name in _STORING_METHODS:

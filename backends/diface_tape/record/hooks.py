@@ -221,6 +221,7 @@ def _set_item(operands: tuple[Any, Any, Any]) -> None:
     elif isinstance(target, np.ndarray | np.void):
         assign(target, key, value)
     else:
+        value = resolve(value) if type(key) is slice else value
         if isinstance(target, list | dict) and isinstance(value, Recorded | tuple | list | dict):
             note_store(target, None)
         method = None if type(target) in _BUILT_IN else special_method(target, "__setitem__")

@@ -1,5 +1,6 @@
 """Mutable arrays and their views, on top of immutable terms."""
 
+import contextlib
 import math
 import threading
 from collections.abc import Callable
@@ -7,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from diface_tape.graph import Node, Shape, Term
+from diface_tape.graph import NO_PARAMS, Node, Shape, Term, Unavailable, force
 from diface_tape.primitives.indexing import Key, concatenate, index, key_shape, slices, stack, take, update
-from diface_tape.primitives.layout import ravel, reshape
+from diface_tape.primitives.layout import IDENTITY, ravel, reshape
+from diface_tape.record.scope import current_scope
 
 _SMALL = 16
 """An access is small if the buffer is this many times larger."""
@@ -84,10 +86,10 @@ def _ascends(key: Key) -> bool:
 class Buffer(Memory):
     """An array that owns its memory."""
 
-    __slots__ = ("_entries", "_origin", "patches", "small_writes", "version")
+    __slots__ = ("_entries", "_ordered", "_origin", "patches", "small_writes", "version")
 
     def __init__(self, term: Term) -> None:
-        self.term = self._origin = term
+        self.term = self._origin = self._ordered = term
         self.shape, self.dtype = term.shape, term.dtype
         self.version = self.small_writes = 0
         self.patches: _Patches | None = None
@@ -112,7 +114,7 @@ class Buffer(Memory):
         return self._layout
 
     def set_order(self, order: Any) -> None:
-        self._layout = np.empty(self.shape, bool, order)
+        self._layout, self._ordered = np.empty(self.shape, bool, order), None
 
     @property
     def positions(self) -> Any:
@@ -124,6 +126,9 @@ class Buffer(Memory):
         if self.patches is not None:
             with writing:
                 self.term, self.patches = self.take(self.positions) if self.patches else self.term, None
+        if len(self.shape) > 1 and self.term is not self._ordered:
+            with writing:
+                self.term = self._ordered = _ordered_like(self.layout, self.term)
         return self.term
 
     def read_entry(self, key: Key) -> Term:
@@ -148,6 +153,30 @@ class Buffer(Memory):
         self.patches = self.patches or _Patches(self.term, self.size)
         self.patches.put(positions, part)
         self.version += 1
+
+
+def _ordered_like(layout: np.ndarray, term: Term) -> Term:
+    """A term whose value lies in memory as NumPy's would.
+
+    Results inherit that order, and it decides whether their ``ravel`` and ``reshape`` are views.
+    """
+    scope = current_scope()
+    if scope is None or scope.abstract:
+        return term
+    with contextlib.suppress(Unavailable):
+        value = force(term)
+        if 0 not in value.strides and _axis_order(value) != _axis_order(layout):
+            copy = np.empty_like(layout, value.dtype)
+            copy[...] = value
+            if type(term) is not Node:
+                return copy
+            term = Node(IDENTITY, (term,), NO_PARAMS, term.shape, term.dtype, term.active)
+            term.value = copy
+    return term
+
+
+def _axis_order(array: np.ndarray) -> list[int]:
+    return sorted((i for i, n in enumerate(array.shape) if n > 1), key=lambda i: abs(array.strides[i]))
 
 
 class _Patches:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from diface import UnsupportedTypeError
-from diface.protocol import Traced, adapter, explain, is_frozen, is_tracer, library_of, to_numpy
+from diface.protocol import ForeignCode, Traced, adapter, explain, is_frozen, is_tracer, library_of, to_numpy
 from diface_tape.graph import Node, Shape, Term
 from diface_tape.primitives.indexing import stack
 from diface_tape.primitives.layout import cast
@@ -144,7 +144,7 @@ def _array_term(array: np.ndarray) -> Term:
         return _numeric(array)
     if array.size < 256 or scope is None:
         return _unpoisoned(_numeric(array).copy(order="K"))
-    if is_frozen(array):
+    if is_frozen(array) and array.dtype.isnative:
         return array
     # A matrix that a loop uses again and again is copied once.
     copy = scope.constants.get(id(array))
@@ -161,7 +161,8 @@ def _numeric(array: np.ndarray) -> np.ndarray:
         )
     if array.dtype.kind not in "fciub":
         raise TypeError(f"A recorded value cannot be combined with an array of dtype {array.dtype}.")
-    return array
+    # Files such as FITS and netCDF hold their numbers in the other byte order.
+    return array if array.dtype.isnative else array.astype(array.dtype.type)
 
 
 def _unpoisoned(constant: Any) -> Any:
@@ -177,7 +178,10 @@ def _unpoisoned(constant: Any) -> Any:
 
 
 def refuse_special_arrays(value: Any) -> None:
+    scope = current_scope()
     if library_of(value) == "torch":
+        if scope is not None:
+            raise scope.refuse(ForeignCode("torch"))
         raise no_rule("f mixes NumPy values with torch tensors.", "Pass tensors, and use backend='torch'.")
     special = isinstance(value, np.ndarray) and not isinstance(value, np.memmap | np.recarray)
     if special or type(value).__module__.startswith("scipy.sparse"):
@@ -187,7 +191,6 @@ def refuse_special_arrays(value: Any) -> None:
                 "Convert it to a plain array first, and apply any mask or unit yourself.",
             )
         )
-        scope = current_scope()
         raise error if scope is None else scope.refuse(error)
 
 

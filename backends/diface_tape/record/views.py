@@ -15,7 +15,9 @@ from diface_tape.record.values import Recorded, RecordedArray, is_recorded, reso
 def as_array(value: Any) -> Any:
     """``np.asarray`` for anything that may hold recorded values. Even a constant gives a stand-in."""
     value = resolve(value)
-    return value if isinstance(value, RecordedArray) else wrap_array(term(value))
+    if isinstance(value, RecordedArray):
+        return value
+    return copied(term(value), "C" if isinstance(value, list | tuple) else "K")
 
 
 def as_operand(value: Any) -> Any:

@@ -13,7 +13,7 @@ from diface_tape.primitives.layout import cast, permute, reshape, sum_over
 from diface_tape.primitives.products import matmul
 from diface_tape.record.rules import covers
 from diface_tape.record.values import term, wrap
-from diface_tape.record.views import as_array, rearranged
+from diface_tape.record.views import as_array, copied, rearranged
 from diface_tape.surface.ufuncs import store
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -111,8 +111,8 @@ def _einsum(*args: Any, out: Any = None, dtype: Any = None, **_: Any) -> Any:
             a, b = chosen.pop(), chosen.pop()
             chosen.append(_contract(a, b, output + "".join(other.labels for other in factors + chosen)))
         factors += chosen
-    result = factors[0].summed_except(output)
-    return store(wrap(result.arranged(*output)), out)
+    result = factors[0].summed_except(output).arranged(*output)
+    return store(copied(result, "C") if output else wrap(result), out)
 
 
 def _path(factors: list[_Factor], output: str) -> list[Any]:

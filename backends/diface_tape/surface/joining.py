@@ -52,7 +52,7 @@ def _block(arrays: Any) -> Any:
     def outline(item: Any) -> Any:
         if isinstance(item, list | tuple):
             return type(item)(map(outline, item))
-        return np.zeros((1,) * np.ndim(as_operand(item)))
+        return np.broadcast_to(False, np.shape(as_operand(item)))
 
     rank = np.block(outline(arrays)).ndim
 

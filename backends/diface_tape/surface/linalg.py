@@ -17,7 +17,7 @@ from diface_tape.primitives.products import adjoint
 from diface_tape.record.rules import covers
 from diface_tape.record.scope import no_rule
 from diface_tape.record.values import term, wrap
-from diface_tape.record.views import as_array
+from diface_tape.record.views import as_array, copied
 from diface_tape.surface.failures import checked, holds
 from diface_tape.surface.ufuncs import store
 
@@ -89,7 +89,8 @@ def _slogdet(a: Any) -> Any:
 @covers(np.linalg.cholesky)
 def _cholesky(a: Any, /, *, upper: bool = False) -> Any:
     a = square_matrices(a)
-    return wrap(checked(linalg.cholesky(a, not upper), functools.partial(np.linalg.cholesky, upper=upper), a))
+    factor = checked(linalg.cholesky(a, not upper), functools.partial(np.linalg.cholesky, upper=upper), a)
+    return copied(factor, "C")
 
 
 @covers(np.linalg.qr)
@@ -244,7 +245,8 @@ def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any 
 @covers(np.linalg.matrix_power)
 def _matrix_power(a: Any, n: int) -> Any:
     square_matrices(a)
-    n = n.__index__()
+    if (n := n.__index__()) == 1:
+        return as_array(a)
     base, result = term(_inv(a) if n < 0 else a), None
     for bit in bin(abs(n))[2:] if n else "":
         result = base if result is None else result @ result @ base if bit == "1" else result @ result

@@ -17,6 +17,7 @@ from diface_tape.record.values import (
     RecordedScalar,
     is_active,
     plain,
+    resolve,
     term,
     wrap,
 )
@@ -35,7 +36,7 @@ def _attach(kind: type, **members: Any) -> None:
 def _array_function(_: Any, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     covered = COVERED.get(id(function)) or (load_rules() and COVERED.get(id(function)))
     if covered:
-        return covered.rule(*args, **kwargs)
+        return covered.rule(*map(resolve, args), **{name: resolve(value) for name, value in kwargs.items()})
     if is_written_in_python(function):
         return source_of(function)(*args, **kwargs)
     if is_active((*args, *kwargs.values())):
@@ -179,7 +180,7 @@ _attach(
     ),
     at=property(_jax_only),
     astype=creation.astype,
-    conj=lambda self: wrap(ew.conj(self.read()), self.weak),
+    conj=lambda self: wrap(ew.conj(self.read()), self.weak) if self.dtype.kind == "c" else self,
     conjugate=lambda self: self.conj(),
     copy=lambda self, order="C": self if type(self) is RecordedScalar else creation.array(self, order=order),
     compress=lambda self, condition, *args, **kwargs: np.compress(condition, self, *args, **kwargs),

@@ -27,6 +27,7 @@ from diface_tape.surface.python_math import raising_like
 _OPERANDS = (Recorded, np.ndarray, np.generic, list, tuple, range, *PYTHON_NUMBERS)
 _DOUBLE = np.dtype(np.float64)
 _DIVISIONS = {np.divide: operator.truediv, np.floor_divide: operator.floordiv, np.remainder: operator.mod}
+_UNBOUNDED = {np.multiply: operator.mul, np.power: operator.pow, np.left_shift: operator.lshift}
 _COUNT_BOOLEANS = (np.add, np.subtract, np.multiply, np.power)
 
 
@@ -62,6 +63,14 @@ def _in_general(ufunc: np.ufunc, self: Any, other: Any, reflected: bool) -> Any:
     if type(other) in (list, tuple) and ufunc is np.multiply and is_recorded_index(self):
         return other * _index(self)
     weak, op = self.weak and ufuncs.is_weak(other), ew.BY_UFUNC.get(ufunc)
+    if (
+        weak
+        and ufunc in _UNBOUNDED
+        and is_recorded_index(self)
+        and (type(other) is int or is_recorded_index(other))
+    ):
+        # Python's integers do not overflow.
+        return _UNBOUNDED[ufunc](*map(operator.index, (other, self) if reflected else (self, other)))
     if weak and ufunc in _COUNT_BOOLEANS:
         self = _counted(self)
     pair = (other, self) if reflected else (self, other)

@@ -65,7 +65,10 @@ def _from_parts(real: Any = 0.0, imag: Any = 0.0) -> Any:
 
 
 def _converts_to(kind: type) -> None:
-    covers(kind)(lambda value: wrap(cast(term(value), kind)))
+    @covers(kind)
+    def rule(value: Any) -> Any:
+        as_it_is = type(value) is RecordedArray and value.shape and value.dtype == kind
+        return value if as_it_is else wrap(cast(term(value), kind))
 
 
 for _kind in {np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]}:

@@ -26,6 +26,10 @@ def is_omitted(argument: Any) -> bool:
     return argument is _NO_VALUE
 
 
+def is_set(flag: Any) -> bool:
+    return not is_omitted(flag) and bool(flag)
+
+
 def axes_of(axis: Any, rank: int) -> Shape:
     if axis is None or (rank == 0 and axis in (0, -1)):
         return tuple(range(rank))
@@ -92,7 +96,7 @@ def reduce(
         result = broadcast(cast(term(neutral), x.dtype), without_axes(x.shape, axes))
     if initial is not None:
         result = cast(ew.BY_UFUNC[ufunc](result, *operands(initial)), x.dtype)
-    return wrap(keep_axes(result, x.shape, axes) if keepdims is True or keepdims == 1 else result)
+    return wrap(keep_axes(result, x.shape, axes) if is_set(keepdims) else result)
 
 
 def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) -> Any:
@@ -154,7 +158,7 @@ def _finds_with(op: reductions.ArgExtreme, function: Any) -> None:
         x = term(a)
         axes = axes_of(axis, len(x.shape))
         found = op(ravel(x), axis=0) if axis is None or not axes else op(x, axis=axes[0])
-        return store(wrap(keep_axes(found, x.shape, axes) if keepdims is True else found), out)
+        return store(wrap(keep_axes(found, x.shape, axes) if is_set(keepdims) else found), out)
 
 
 _finds_with(reductions.ARGMAX, np.argmax)
@@ -172,5 +176,5 @@ def _mean(
     if where is True:
         count = math.prod(x.shape[i] for i in axes_of(axis, len(x.shape)))
     else:
-        count = np.sum(np.broadcast_to(where, x.shape), axis, total.dtype, keepdims=keepdims is True)
+        count = np.sum(np.broadcast_to(where, x.shape), axis, total.dtype, keepdims=is_set(keepdims))
     return store(total / count, out, casting="unsafe")

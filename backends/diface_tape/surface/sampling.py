@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from diface_tape.primitives.indexing import gather
 from diface_tape.record.rules import covers
-from diface_tape.record.values import is_active, plain, term, wrap
+from diface_tape.record.values import is_active, is_recorded, plain, term, wrap
 from diface_tape.record.views import as_array, as_operand
 from diface_tape.surface.filtering import correlated
 from diface_tape.surface.followed import source_of
@@ -123,6 +123,10 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
         # Knots may repeat, and x may be infinite. Neither must put a NaN into the arm that is not taken.
         offset = np.where((x < xp[0]) | (x > xp[-1]), 0.0, x - x0)
         inside = np.where(x1 == x0, y1, y0 + (y1 - y0) / np.where(x1 == x0, 1.0, x1 - x0) * offset)
+        if is_recorded(finite := np.isfinite(fp)) or not finite.all():
+            # A knot keeps its value beside one that is missing or infinite.
+            beside_gap = np.where(x == x1, y1, np.where(x == x0, y0, y0 + y1))
+            inside = np.where(np.isfinite(y0 + y1), inside, beside_gap)
     left, right = fp[0] if left is None else left, fp[-1] if right is None else right
     return np.where(x < xp[0], left, np.where(x > xp[-1], right, inside))[()]
 

@@ -13,7 +13,7 @@ from diface_tape.record.scope import no_rule
 from diface_tape.record.values import is_active, is_recorded, plain, term, wrap
 from diface_tape.record.views import as_array, as_operand
 from diface_tape.surface.followed import source_of
-from diface_tape.surface.reductions import axes_of
+from diface_tape.surface.reductions import axes_of, is_set
 from diface_tape.surface.selecting import add_into_bins
 from diface_tape.surface.sorting import pick_along, searchsorted, sort
 from diface_tape.surface.ufuncs import inexact, is_weak, store
@@ -40,11 +40,11 @@ def _moments(is_deviation: bool, skip_nans: bool, function: Any) -> None:
             mean = np.mean(x, axis, dtype, keepdims=True, where=where)
         deviations = x - mean if where is True else np.where(where, x - mean, 0)
         squares = deviations.real**2 + deviations.imag**2 if x.dtype.kind == "c" else np.square(deviations)
-        total = np.sum(squares, axis, dtype, keepdims=keepdims is True)
+        total = np.sum(squares, axis, dtype, keepdims=is_set(keepdims))
         if where is True:
             count = math.prod(x.shape[i] for i in axes_of(axis, x.ndim))
         else:
-            count = np.sum(np.broadcast_to(where, x.shape), axis, keepdims=keepdims is True)
+            count = np.sum(np.broadcast_to(where, x.shape), axis, keepdims=is_set(keepdims))
         freedom = np.maximum(count - (ddof if correction is None else correction), 0).astype(total.dtype)
         variance = total / (np.where(freedom > 0, freedom, np.nan) if skip_nans else freedom)
         return store(wrap(root(term(variance))) if is_deviation else variance, out, casting="unsafe")
@@ -126,7 +126,7 @@ def _quantiles(a: Any, q: Any, axis: Any, keepdims: Any, method: str, skip_nans:
     if not np.all((q >= 0) & (q <= 1)):
         raise ValueError("Quantiles must be in the range [0, 1], and percentiles in [0, 100]")
     axes = axes_of(axis, x.ndim)
-    kept = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims is True or i not in axes]
+    kept = [1 if i in axes else n for i, n in enumerate(x.shape) if is_set(keepdims) or i not in axes]
     n = math.prod(x.shape[i] for i in axes)
     if n == 0:
         return np.full((*q.shape, *kept), np.nan, x.dtype)[()]
