@@ -8,6 +8,7 @@ import numpy as np
 
 from diface._core.registry import BackendLike
 from diface._prepare.operators import prepare_hvp, prepare_jacobian
+from diface._values.leaves import followed
 
 __all__ = ["curve_fit_jacobian", "hessp"]
 
@@ -51,12 +52,17 @@ def curve_fit_jacobian(
     # curve_fit converts these, and passes any other object on as it is.
     data = np.asarray(xdata, float) if isinstance(xdata, list | tuple | np.ndarray) else xdata
     start = np.atleast_1d(np.asarray(p0, float))
-    prepared = prepare_jacobian(lambda p, xdata: model(xdata, *p), start, data, backend=backend)
+    prepared = prepare_jacobian(functools.partial(_predict, model), start, data, backend=backend)
     return functools.partial(_model_jacobian, prepared)
 
 
 def _hessian_product(prepared: Callable[..., Any], x: Any, p: Any, *args: Any) -> Any:
     return prepared(x, *args, tangent=p)
+
+
+def _predict(model: Callable[..., Any], parameters: Any, xdata: Any) -> Any:
+    # The tape does not follow diface's own code, so it has to be handed the model.
+    return followed(model)(xdata, *parameters)
 
 
 def _model_jacobian(prepared: Callable[..., Any], xdata: Any, *parameters: Any) -> Any:
