@@ -2,12 +2,12 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, reshard, use_abstract_mesh
 
 from diface import BackendUnavailableError
 from diface.protocol import Arrays, OptionError, is_tracer, library_of
@@ -67,7 +67,7 @@ def _find(name: Any) -> Any:
 def spread_over(devices: tuple[Any, ...], *axes: str) -> Any:
     """A sharding on these devices: of the first axis with `SEEDS`, and otherwise a copy on each."""
     if len(devices) == 1:
-        return SingleDeviceSharding(devices[0])
+        return jax.sharding.make_single_device_sharding(devices[0])
     return NamedSharding(Mesh(np.array(devices), (SEEDS,), axis_types=(AxisType.Auto,)), PartitionSpec(*axes))
 
 
@@ -95,8 +95,31 @@ def typed_like(seeds: Arrays, likes: Arrays) -> Arrays:
 def _typed_like(seed: Any, like: Any) -> Any:
     sharding = jax.typeof(like).sharding
     if AxisType.Explicit in sharding.mesh.axis_types and jax.typeof(seed).sharding != sharding:
-        seed = jax.sharding.reshard(seed, like.sharding if is_on_device(like) else sharding)
+        seed = reshard(seed, like.sharding if is_on_device(like) else sharding)
     return seed + jax.numpy.zeros_like(like) if AxisType.Manual in sharding.mesh.axis_types else seed
+
+
+def with_automatic_axes(compute: Callable[[Arrays], Arrays], arrays: Arrays) -> Arrays:
+    """``compute(arrays)``, laid out by XLA: NumPy code cannot give the shardings that explicit axes ask for.
+
+    A result gets the layout of an argument of its shape, and otherwise a copy on each device.
+    """
+    types = {i: jax.typeof(array) for i, array in enumerate(arrays) if library_of(array) == "jax"}
+    mesh = next((kind.sharding.mesh for kind in types.values() if kind.sharding.mesh.explicit_axes), None)
+    if mesh is None:
+        return compute(arrays)
+    automatic = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
+    layouts = {kind.shape: kind.sharding.spec for kind in reversed(types.values())}
+
+    @jax.jit
+    def relaxed(sharded: dict[int, Any]) -> Arrays:
+        with use_abstract_mesh(automatic):
+            sharded = reshard(sharded, PartitionSpec())
+            results = compute([sharded.get(i, array) for i, array in enumerate(arrays)])
+        with use_abstract_mesh(mesh):
+            return [reshard(result, layouts.get(np.shape(result), PartitionSpec())) for result in results]
+
+    return relaxed({i: arrays[i] for i in types})
 
 
 class Placement:
@@ -147,5 +170,5 @@ class Placement:
 
 def _constrained(array: Any, sharding: Any) -> Any:
     if AxisType.Explicit in sharding.mesh.axis_types:
-        return jax.sharding.reshard(array, sharding)
+        return reshard(array, sharding)
     return jax.lax.with_sharding_constraint(array, sharding)

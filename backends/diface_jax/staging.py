@@ -14,7 +14,7 @@ import numpy as np
 
 from diface import DifaceError, UnsupportedTypeError
 from diface.protocol import Arrays, ForeignCode, Function, Task, Value, is_tracer, library_of
-from diface_jax.devices import readable
+from diface_jax.devices import readable, with_automatic_axes
 from diface_jax.lowering import evaluate
 from diface_jax.native import NotNative, as_jax_code, has_rough_products, same_jaxpr, trace, watched
 from diface_tape.graph import ancestors
@@ -63,7 +63,7 @@ class Staged:
 
         def lowered(arrays: Arrays) -> Value:
             inputs = [array for i, array in enumerate(arrays) if i not in tape.fixed]
-            outputs, _ = evaluate(tape.program, inputs + captured)
+            outputs = with_automatic_axes(lambda inputs: evaluate(tape.program, inputs)[0], inputs + captured)
             return outputs[: tape.n_ys], outputs[tape.n_ys :]
 
         return lowered
@@ -74,8 +74,14 @@ class Staged:
             return []
         program = self.tape.program
         needed = set(ancestors(program.guards))
-        guards = evaluate(Program(program.inputs, [n for n in program.nodes if n in needed], []), arrays)[1]
-        return [condition for condition, is_optional in guards if optional or not is_optional]
+        guards = Program(program.inputs, [n for n in program.nodes if n in needed], [])
+
+        def conditions(arrays: Arrays) -> Arrays:
+            return [
+                holds for holds, is_optional in evaluate(guards, arrays)[1] if optional or not is_optional
+            ]
+
+        return with_automatic_axes(conditions, arrays)
 
 
 class Stager:

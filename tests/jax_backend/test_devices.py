@@ -89,9 +89,28 @@ def test_sharded_arguments_stay_sharded(xp, axis_type, cpus):
 def test_seeds_are_spread(xp, chunk_size, cpus):
     backend = di.JAX(device=cpus[:3], chunk_size=chunk_size)
     assert_close(di.prepare_hessian(loss_with(xp), X, backend=backend)(X), HESSIAN)
-    found = di.jacobian(xp.sin, jnp.asarray(X), backend=backend)
+    found = di.jacobian(xp.sin, jax.device_put(X, cpus[0]), backend=backend)
     assert found.devices() == {cpus[0]}
     assert_close(found, np.diag(np.cos(X)), 1e-6)
+
+
+def test_a_numpy_argument_that_jax_has_seen_in_32_bits(cpus):
+    x = X.copy()
+    rounded = jax.device_put(x, NamedSharding(Mesh(np.array(cpus), ("rows",)), PartitionSpec("rows")))
+    assert_close(di.prepare_jacobian(np.sin, x, backend=di.JAX(device=cpus))(x), np.diag(np.cos(X)))
+    assert rounded.dtype == np.float32
+
+
+def test_numpy_code_needs_no_shardings_on_explicit_axes(cpus):
+    mesh = Mesh(np.array(cpus), ("rows",), axis_types=(AxisType.Explicit,))
+    x = jax.device_put(X, NamedSharding(mesh, PartitionSpec("rows")))
+
+    def f(x):
+        return np.dot(x, x) + np.sum(np.diff(x)) if x[0] > 0 else x[0]
+
+    for found in (di.prepare_gradient(f, x)(x), di.gradient(f, x)):
+        assert found.sharding.is_equivalent_to(x.sharding, 1)
+        assert_close(found, 2 * X + np.eye(8)[-1] - np.eye(8)[0], 1e-6)
 
 
 def test_each_device_takes_its_share_of_the_seeds(cpus):
