@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from diface import AccuracyWarning, Backend
+from diface import AccuracyWarning, Backend, UnsupportedTypeError
 from diface.protocol import (
     Arrays,
     Compiled,
@@ -94,6 +94,8 @@ class FiniteDiff(Backend):
         first, last = task.n_active, task.n_inputs
         for keys in self._keys:
             check_order(keys, task.paths() if task.paths else list(keys))
+        if any(str(getattr(x, "dtype", "")) == "torch.bfloat16" for x in arrays[:first]):
+            raise UnsupportedTypeError("bfloat16 has too few digits for finite differences. Use float32.")
         live = [array for array in arrays if is_live(array)]
         own = [a if first <= i < last or is_live(a) else to_numpy(a) for i, a in enumerate(arrays)]
         caller = task.function and Caller(task.function, arrays[:last], first)

@@ -36,6 +36,9 @@ class Caller:
         self._function = function
         self._libraries = [library_of(array) for array in inputs]
         self._devices = [_device(array, library) for array, library in zip(inputs, self._libraries)]
+        self._off_cpu = any(
+            device.platform != "cpu" for place in self._devices for device in getattr(place, "device_set", ())
+        )
         self._x64 = any(
             is_double(array) for i, array in enumerate(inputs) if i < n_active or self._libraries[i] == "jax"
         )
@@ -83,7 +86,12 @@ class Caller:
     def precision(self) -> AbstractContextManager[Any]:
         """The context in which any JAX code inside f keeps the digits of its arguments."""
         jax = sys.modules.get("jax")
-        return jax.enable_x64(True) if jax and self._x64 else nullcontext()
+        if jax and self._x64:
+            return jax.enable_x64(True)
+        # By default a GPU rounds the factors of a float32 product by a good part of the step.
+        if jax and self._off_cpu and jax.config.jax_default_matmul_precision is None:
+            return jax.default_matmul_precision("highest")
+        return nullcontext()
 
     def _call(self, arrays: Arrays) -> Value:
         if self.is_plain:

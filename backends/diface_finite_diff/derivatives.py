@@ -92,10 +92,15 @@ class Curvature(Derivative):
         lines, rows = self._near.split(directions, 2)
         if not len(lines):
             return np.zeros(directions.shape), None
-        value, error = self._for_axes(lines) if lines.are_axes else self._for_lines(lines)
-        return _by_row(value, error, rows, len(directions))
+        found = np.empty((2, len(lines), len(self._near.x)))
+        # A line that moves one coordinate could cancel that coordinate's axis, and leave no line at all.
+        for which, images in (lines.lengths == 1, self._for_axes), (lines.lengths > 1, self._for_lines):
+            if which.any():
+                found[:, which] = images(lines.take(which.nonzero()[0]))
+        error = None if self._diagonal.error is None else np.abs(found[1])
+        return _by_row(found[0], error, rows, len(directions))
 
-    def _for_axes(self, lines: Lines) -> Images:
+    def _for_axes(self, lines: Lines) -> np.ndarray:
         """Each pair of coordinates is taken once, so the result is exactly symmetric."""
         n, diagonal = len(self._near.x), self._diagonal
         own, other = lines.index[:, None], np.arange(n)
@@ -106,14 +111,12 @@ class Curvature(Derivative):
         found[1] = 0.0 if diagonal.error is None else diagonal.error[first, 0]
         mixed = first != second
         found[:, mixed] = self._mixed(Lines.axes(other), diagonal, first[mixed], second[mixed])
-        value, error = found[:, slots.reshape(len(lines), n)] * lines.rate[:, None]
-        return value, None if diagonal.error is None else np.abs(error)
+        return found[:, slots.reshape(len(lines), n)] * lines.rate[:, None]
 
-    def _for_lines(self, lines: Lines) -> Images:
+    def _for_lines(self, lines: Lines) -> np.ndarray:
         n, own = len(self._near.x), self._along(lines, 2)
         found = [self._mixed(lines, own, np.full(n, k), np.arange(n)) for k in range(len(lines))]
-        value, error = np.swapaxes(found, 0, 1)
-        return value, None if own.error is None else error
+        return np.swapaxes(found, 0, 1)
 
     def _mixed(self, lines: Lines, own: Estimate, which: np.ndarray, axes: np.ndarray) -> np.ndarray:
         """The mixed derivative for each line ``which[k]`` and coordinate ``axes[k]``, and its error."""

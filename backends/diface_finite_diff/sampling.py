@@ -58,7 +58,7 @@ class Sampler:
     def __call__(self, points: np.ndarray, exploring: bool) -> np.ndarray:
         """f's packed value for each row, or its imaginary part if the rows are complex.
 
-        While ``exploring``, a point outside f's domain gives NaN in place of an error.
+        While ``exploring``, a point where f is undefined, or has another shape, gives NaN in place of an error.
         """
         count, stacks = len(points), self.inputs.cast(points)
         if self._bar is not None:
@@ -69,17 +69,19 @@ class Sampler:
         if found is None:
             arguments = [[stack[k, ...] for stack in stacks] for k in range(count)]
             outcomes = (self._serial if self._executor is None else self._parallel)(arguments, exploring)
-            found = self._stacked(outcomes, imaginary)
+            found = self._stacked(outcomes, imaginary, exploring)
         return self.outputs.pack([stack.imag for stack in found] if imaginary else found, (count,))
 
-    def _stacked(self, outcomes: list[Any], imaginary: bool) -> Arrays:
+    def _stacked(self, outcomes: list[Any], imaginary: bool, exploring: bool) -> Arrays:
         shapes = self.outputs.shapes
         for k, outcome in enumerate(outcomes):
+            if not isinstance(outcome, Exception) and [y.shape for y in outcome] != shapes:
+                outcome = changed_shape(shapes, [y.shape for y in outcome])
+                if not exploring:
+                    raise outcome
             if isinstance(outcome, Exception):
                 self.failure = outcome
                 outcomes[k] = [np.full(shape, np.nan) for shape in shapes]
-            elif [y.shape for y in outcome] != shapes:
-                raise changed_shape(shapes, [y.shape for y in outcome])
         stacks = [np.array(column) for column in zip(*outcomes)]
         for j, stack in enumerate(stacks):
             # Python's power of a negative number is complex, where NumPy's is NaN.

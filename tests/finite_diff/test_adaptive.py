@@ -139,3 +139,15 @@ def test_the_complex_step_is_never_silently_wrong(f, gradient):
 def test_the_complex_step_at_a_complex_point():
     with pytest.warns(di.AccuracyWarning, match="needs a real x"):
         assert di.derivative(lambda z: z**2, 1 + 2j, backend=COMPLEX) == pytest.approx(2 + 4j)
+
+
+def test_a_mask_that_changes_far_from_x():
+    found = di.jacobian(lambda x: x[x > 0.8] ** 2, np.array([0.7, 0.9]), backend=di.FiniteDiff("richardson"))
+    assert_allclose(found, [[0, 1.8]], atol=1e-10)
+
+
+@pytest.mark.parametrize("method", ["central", "richardson"])
+def test_a_tangent_that_runs_against_a_tiny_entry(method):
+    x, v = np.array([1e-5, 1.0, 2.0]), np.array([-1.0, 1.0, 1.0])
+    found = di.hvp(lambda x: np.sum(np.exp(x)), x, tangent=v, backend=di.FiniteDiff(method))
+    assert_allclose(found, np.exp(x) * v, 1e-5)

@@ -2,11 +2,13 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -130,3 +132,21 @@ def test_progress(processes, capsys):
         assert "12/12" in capsys.readouterr().err
     di.jacobian(chain, X, 1.5, backend="finite_diff")
     assert not capsys.readouterr().err
+
+
+class Pickling(ThreadPoolExecutor):
+    """Sends a call as a process pool does, and saves the workers the import of JAX."""
+
+    def submit(self, *call):
+        return super().submit(*pickle.loads(pickle.dumps(call)))
+
+
+def jax_energy(x):
+    return jnp.sum(jnp.sin(x))
+
+
+@pytest.mark.parametrize("xp", [np, jnp])
+def test_jax_code_can_be_sent(xp):
+    with Pickling(1) as pool:
+        found = di.gradient(jax_energy, xp.asarray(X), backend=di.FiniteDiff(executor=pool))
+    assert_allclose(found, np.cos(X), atol=1e-3)

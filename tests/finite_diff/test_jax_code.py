@@ -62,3 +62,10 @@ def test_inside_jax_transformations():
     x = jnp.asarray(X[::50].reshape(2, 2), jnp.float32)
     assert_allclose(jax.jit(jax.vmap(gradient))(x), np.cos(x), atol=2e-4)
     assert_allclose(jax.jit(jax.jacfwd(gradient))(x[0]), -np.diag(np.sin(x[0])), atol=2e-4)
+
+
+@pytest.mark.gpu
+def test_float32_products_on_a_gpu():
+    a = np.random.default_rng(0).normal(size=(64, 64)).astype(np.float32)
+    x = jax.device_put(np.ones(64, np.float32), jax.devices("gpu")[0])
+    assert_allclose(di.jacobian(lambda x: jnp.dot(a, x), x, backend="finite_diff"), a, atol=2e-3)
