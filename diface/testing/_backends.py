@@ -17,8 +17,7 @@ def named_backends(
 ) -> dict[str, BackendLike]:
     """Each distinct backend under a short name. By default, all that can take these arguments."""
     if backends is None:
-        tensors = any(spec.kind == "torch" for spec in problem.x.specs + problem.y.specs)
-        backends = [*(["torch"] if tensors else ["tape", "jax"]), FiniteDiff(differences)]
+        backends = [*(["torch"] if problem.is_torch else ["tape", "jax"]), FiniteDiff(differences)]
     if isinstance(backends, str | Backend):
         raise OptionError(f"backends= takes a list of backends, not {backends!r}.")
     distinct: list[BackendLike] = []

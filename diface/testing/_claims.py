@@ -16,7 +16,7 @@ from diface.testing._backends import is_approximate
 from diface.testing._compare import LIMITS, inspect_point, notes_on
 from diface.testing._judging import Judge, Place, unverified
 from diface.testing._outcomes import Outcome, Part, Solver
-from diface.testing._problem import OperatorLike, Problem
+from diface.testing._problem import OperatorLike, Problem, exact_products
 from diface.testing._reading import read_result
 from diface.testing._report import entry_at
 from diface.testing._space import ONE, as_vector
@@ -63,7 +63,7 @@ def check_derivative(
 
     def read(double: bool) -> tuple[Outcome, Any]:
         jax = sys.modules.get("jax")
-        with jax.enable_x64(True) if jax and double else contextlib.nullcontext():
+        with jax.enable_x64(True) if jax and double else contextlib.nullcontext(), exact_products():
             return read_result(solver, _call(claimed, problem, double) if is_function else claimed)
 
     claim, whole = read(double=False)

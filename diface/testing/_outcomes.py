@@ -67,6 +67,14 @@ class _Estimate(NamedTuple):
     errors: Arrays
     doubts: list[str]
 
+    def contradicts(self, other: "_Estimate") -> bool:
+        """Whether their derivatives are further apart than their errors explain."""
+        first = self.plan.function.output.n_passive + self.plan.function.output.n_active
+        mine, theirs, *errors = (
+            as_vector(arrays[first:]) for arrays in (self.arrays, other.arrays, self.errors, other.errors)
+        )
+        return largest_of(mine - theirs) > 10 * sum(map(largest_of, errors)) + 1e-3 * largest_of(mine)
+
 
 class Solver:
     """Runs a problem whole, or along random directions if it has more than ``limit`` variables."""
@@ -127,7 +135,8 @@ class Solver:
 
     def _plainly(self, backend: BackendLike, at: np.ndarray | None, double: bool) -> Outcome:
         problem = self.problem
-        if self.is_large and self.is_matrix and getattr(backend, "name", None) != "sparse":
+        is_sparse = self.is_matrix and getattr(backend, "name", None) == "sparse"
+        if self.is_large and self.is_matrix and not is_sparse:
             product = operators.HVP if problem.order == 2 else operators.PUSHFORWARD
             runs = [
                 problem.run(backend, product, problem.x.leaves(v), at, double)[1] for v in self.directions.T
@@ -136,7 +145,7 @@ class Solver:
             return self._from_products(Outcome(), np.stack(columns, axis=1))
         plan, arrays = problem.run(backend, problem.operator, problem.seed, at, double)
         outcome = Outcome(result=finish(plan, arrays, problem.with_value))
-        sparse = as_sparse(finish(plan, arrays, True)[-1]) if self.is_matrix else None
+        sparse = as_sparse(finish(plan, arrays, True)[-1]) if is_sparse else None
         outcome.values = self._matrices(plan, arrays, self.parts[:-1])
         whole = self._matrices(plan, arrays, self.parts)[self.whole] if sparse is None else sparse
         return self.holding(whole, outcome)
@@ -193,10 +202,19 @@ class Solver:
             # f may refuse float64, or round to float32 inside, which shows as doubts.
             with contextlib.suppress(Exception):
                 wider = attempt(double=True)
-        if wider is not None and not wider.doubts:
+        if wider is None:
+            return attempt(double=False)
+        # f may be another function in 64 bits: JAX then draws other random numbers.
+        value, centre = as_vector(wider.arrays[wider.plan.function.output.n_passive :]), self.problem.value
+        is_same = at is not None or largest_of(
+            value[: len(centre)] - centre
+        ) <= 1e3 * self.problem.eps * largest_of(centre)
+        if is_same and not wider.doubts:
             return wider
         found = attempt(double=False)
-        return wider if wider is not None and found.doubts else found
+        if not is_same and wider.contradicts(found):
+            return found
+        return wider if found.doubts or not wider.doubts else found
 
     def _differences(self, backend: FiniteDiff, at: np.ndarray | None) -> Outcome:
         problem = self.problem

@@ -1,9 +1,11 @@
 """What is to be checked: an operator, a function and a point, ready to run on any backend."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -79,7 +81,7 @@ class Problem:
         only_value = dataclasses.replace(
             self.operator, kernel=value_kernel, results=(), seed=None, stages=None
         )
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), exact_products():
             plan, outputs = run(self.call.asking(only_value), "finite_diff")
         self.value = as_vector(outputs[plan.function.output.n_passive :])
         self.y_structure = plan.function.output.y
@@ -88,6 +90,7 @@ class Problem:
         self.point = as_vector(self.call.arrays[: self.call.n_active])
         self.eps = max(precision(spec.dtype) for spec in self.x.specs + self.y.specs)
         self.is_single = any(precision(spec.dtype) > DOUBLE for spec in self.x.specs)
+        self.is_torch = any(spec.kind == "torch" for spec in self.x.specs + self.y.specs)
         self.seed: Arrays = []
         self.seed_keyword: dict[str, Any] = {}
         if name is not None:
@@ -130,7 +133,16 @@ class Problem:
             plan.task.native_only = native_only
             return plan, plan.backend.run(plan.task, arrays)
 
-        return with_backend(backend, arrays, attempt)
+        with exact_products(), self._widening(double):
+            return with_backend(backend, arrays, attempt)
+
+    def _widening(self, double: bool) -> contextlib.AbstractContextManager[Any]:
+        """NumPy and JAX widen f's other numbers when they meet a wide x. torch has to be made to."""
+        if not (double and self.is_torch):
+            return contextlib.nullcontext()
+        from diface_torch.widening import InDouble
+
+        return InDouble()
 
     def _arrays(self, at: np.ndarray | None, double: bool) -> Arrays:
         """Copies, since what is under test may not leave its arguments alone."""
@@ -152,6 +164,15 @@ class Problem:
         )
         method = prepared.with_value if self.with_value else prepared
         return functools.partial(method, *self.args, **self.seed_keyword)
+
+
+@contextlib.contextmanager
+def exact_products() -> Iterator[None]:
+    """By default JAX rounds float32 products on a GPU to three digits, which no tolerance here admits."""
+    jax = sys.modules.get("jax")
+    rounds = jax and jax.config.jax_default_matmul_precision is None and jax.default_backend() != "cpu"
+    with jax.default_matmul_precision("highest") if jax and rounds else contextlib.nullcontext():
+        yield
 
 
 def _copied(array: Array) -> Array:

@@ -1,5 +1,6 @@
 """Reading a derivative that someone else computed, in any of the forms that it may take."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from diface._errors import DifaceError
 from diface._values.flatten import Role, flatten
 from diface._values.leaves import Spec
 from diface._values.seeds import match_seed
-from diface._values.structure import Branch, Leaf, Structure
+from diface._values.structure import Branch, Leaf, Structure, build_derivative
 from diface.protocol import library_of
 from diface.testing._outcomes import Outcome, Part, Solver
 from diface.testing._problem import Problem
@@ -44,6 +45,9 @@ def _fits(solver: Solver, result: Any) -> bool:
 
 def _matrix(problem: Problem, part: Part, layout: str, value: Any, outcome: Outcome) -> Any:
     shape, is_plain = (part.rows.size, part.columns.size), library_of(value) is not None
+    structures = [problem.call.x if letter == "x" else problem.y_structure for letter in layout]
+    if len(layout) == 2 and (stored := _stored_entries(value, structures)) is not None:
+        value = stored
     sparse = value if hasattr(value, "matvec") else as_sparse(value)
     if len(layout) == 2 and (sparse is not None or (is_plain and tuple(value.shape) == shape)):
         if tuple(value.shape) != shape:
@@ -52,7 +56,7 @@ def _matrix(problem: Problem, part: Part, layout: str, value: Any, outcome: Outc
             )
         outcome.note_precision([value])
         return in_double(value) if sparse is None else sparse
-    structure = _nested([problem.call.x if letter == "x" else problem.y_structure for letter in layout])
+    structure = _nested(structures)
     if len(layout) == 1 and is_plain and isinstance(structure, Branch) and tuple(value.shape) == shape[:1]:
         outcome.note_precision([value])
         return in_double(value)[:, None]
@@ -65,6 +69,25 @@ def _matrix(problem: Problem, part: Part, layout: str, value: Any, outcome: Outc
     outcome.note_precision(flatten(value, Role.DATA, "claimed")[1])
     matrix = as_matrix(blocks, part.rows, part.columns)
     return matrix if matrix.imag.any() else matrix.real
+
+
+def _stored_entries(value: Any, structures: list[Structure]) -> Any:
+    """Where x or y is a sparse matrix and ``value`` has its axes: the matrix for their stored entries alone."""
+    from scipy import sparse
+
+    def numbered(leaf: Leaf) -> np.ndarray:
+        return np.arange(1.0, math.prod(leaf.spec.shape) + 1).reshape(leaf.spec.shape)
+
+    if not (sparse.issparse(value) or isinstance(value, np.ndarray)):
+        return None
+    axes = [build_derivative(structure, numbered) for structure in structures]
+    if not any(map(sparse.issparse, axes)) or not all(sparse.issparse(a) or library_of(a) for a in axes):
+        return None
+    if value.shape != axes[0].shape + axes[1].shape:
+        return None
+    rows, columns = (sparse.coo_array(axis.reshape((1, -1))) for axis in axes)
+    matrix = sparse.csr_array(value.reshape((rows.shape[1], columns.shape[1])))
+    return matrix[rows.col[rows.data.argsort()]][:, columns.col[columns.data.argsort()]]
 
 
 def _nested(structures: list[Structure], lead: tuple[int, ...] = ()) -> Structure:

@@ -122,3 +122,10 @@ def test_a_claim_of_the_wrong_form():
     assert "should be a tuple" in failure("value_and_gradient", np.ones(3), np.sum, X)
     with pytest.raises(TypeError, match="Pass the tangent="):
         check_derivative("pushforward", X, ring, X)
+
+
+def test_a_claim_with_the_axes_of_a_sparse_matrix():
+    a, right = sparse.csr_array(np.triu(np.ones((3, 3)))), np.eye(3)[:, :, None] * X
+    for claimed in right, sparse.coo_array(right):
+        check_derivative("jacobian", claimed, lambda a: a @ X, a)
+    assert "wrong in 6 of 18" in failure("jacobian", 1.001 * right, lambda a: a @ X, a)

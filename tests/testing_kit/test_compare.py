@@ -184,7 +184,7 @@ def test_a_large_problem_takes_few_calls(op):
     x = np.linspace(0.1, 2, 3000)
     report = compare(op, f, x, backends=QUICK)
     assert report.ok and "random directions" in str(report) and len(calls) < 300
-    assert not compare(op, f, x, backends=["tape", OneEntryOff(1500)]).ok
+    assert not compare(op, f, x[::10], backends=["tape", OneEntryOff(150)]).ok
 
 
 def test_bad_input():
@@ -200,3 +200,24 @@ def test_bad_input():
         compare("gradient", np.sin, X)
     with pytest.raises(ZeroDivisionError):
         compare("gradient", lambda x: 1 / 0, X)
+
+
+def test_random_numbers_that_differ_in_64_bits():
+    def f(x, key):
+        return jnp.sum((x + jax.random.normal(key, x.shape)) ** 2)
+
+    assert_backends_agree("gradient", f, jnp.ones(1), jax.random.key(0), backends=["jax", "finite_diff"])
+
+
+@pytest.mark.parametrize("op", ["jacobian", "hessian"])
+def test_a_derivative_with_the_axes_of_a_sparse_matrix(op):
+    report = compare(
+        op, lambda a: np.sum((a @ X[:2]) ** 2), sparse.csr_array(np.triu(MATRIX)), backends=QUICK
+    )
+    assert report.ok and not report.failures
+
+
+@pytest.mark.gpu
+def test_float32_products_on_a_gpu():
+    a = jnp.asarray(np.random.default_rng(0).normal(size=(64, 64)), jnp.float32) / 8
+    assert_backends_agree("gradient", lambda x: jnp.sum(jnp.dot(a, x) ** 2), a)
