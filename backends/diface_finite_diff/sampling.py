@@ -16,7 +16,7 @@ from diface_finite_diff.packing import Packing
 
 _LARGEST_BATCH = 256
 """f's intermediate values may be far larger than x and y, and a batch holds them for every point."""
-_DOMAIN_ERRORS = (ValueError, ArithmeticError)
+_DOMAIN_ERRORS = (ValueError, ArithmeticError, AssertionError, IndexError)
 
 
 class Sampler:

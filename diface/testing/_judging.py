@@ -133,7 +133,7 @@ def look_around(solver: Solver, backend: BackendLike) -> tuple[Place | None, dic
 
     Along one direction alone, some entry of many would stay put by chance.
     """
-    rng, size = np.random.default_rng(2), np.abs(solver.problem.point)
+    rng, size = np.random.default_rng(2), np.abs(np.nan_to_num(solver.problem.point, posinf=1, neginf=1))
     (kink, noise), (other_kink, more) = (
         _look_along(solver, backend, solver.problem.x.random(rng) * np.where(size > 0, size, 1.0))
         for _ in range(2)

@@ -141,6 +141,14 @@ def test_the_complex_step_at_a_complex_point():
         assert di.derivative(lambda z: z**2, 1 + 2j, backend=COMPLEX) == pytest.approx(2 + 4j)
 
 
+def test_an_assertion_or_the_end_of_a_table_is_an_edge():
+    def f(t):
+        assert t > 8
+        return np.arange(10.0)[int(t)] * t
+
+    assert_allclose(di.derivative(f, 8.5, backend=di.FiniteDiff("richardson")), 8)
+
+
 def test_a_mask_that_changes_far_from_x():
     found = di.jacobian(lambda x: x[x > 0.8] ** 2, np.array([0.7, 0.9]), backend=di.FiniteDiff("richardson"))
     assert_allclose(found, [[0, 1.8]], atol=1e-10)
