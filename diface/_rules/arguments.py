@@ -1,7 +1,7 @@
 """The arguments of one call of a wrapped function, parted into those that argnums names and the others."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,11 @@ def by_position(
             moved = list(bound.arguments)[len(args) : needed]
             return bound.args[:needed], {name: value for name, value in kwargs.items() if name not in moved}
     raise OptionError(f"argnums={argnums!r} names an argument that was not given: fn got {len(args)}.")
+
+
+def by_key(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[Any, Any]:
+    """Each argument under its position or its keyword."""
+    return dict([*enumerate(args), *kwargs.items()])
 
 
 class Variables:

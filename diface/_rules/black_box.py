@@ -9,7 +9,7 @@ import numpy as np
 from diface._core.call import ArgNums
 from diface._core.registry import BackendLike
 from diface._errors import ShapeError, UnsupportedTypeError
-from diface._rules.arguments import Variables
+from diface._rules.arguments import Variables, by_key
 from diface._rules.closure import Closure
 from diface._rules.layout import Layout, as_leaf, join, plain_spec, split, width
 from diface._rules.live import apply, in_library, is_live, known_value, namespace, owner
@@ -50,6 +50,8 @@ class BlackBox(Operation):
         self.where = user_line()
         self._matrix: tuple[Arrays, Any] | None = None
         self._first: tuple[Arrays, Array] | None = None
+        self.written: tuple[int | str, ...] = ()
+        """The positions and keywords of the arrays that fn changed in its first call, which was undone."""
 
     def call(self, xs: Arrays) -> Any:
         """What the wrapped function returns for these leaves of x, with the backend still following."""
@@ -87,9 +89,13 @@ class BlackBox(Operation):
 
     def compute(self, *arrays: Array) -> Array:
         with self.opened(arrays) as (rules, args, kwargs):
-            y, active, passive = Layout.of(
-                followed(rules.fn)(*args, **kwargs), Role.OUTPUT, f"{self.name}(...)"
-            )
+            given = {} if hasattr(self, "y") else by_key(args, kwargs)
+            before = {key: a.copy() for key, a in given.items() if _is_writable(a)}
+            result = followed(rules.fn)(*args, **kwargs)
+            for key in (key for key, array in before.items() if array.tobytes() != given[key].tobytes()):
+                given[key][...] = before[key]
+                self.written += (key,)
+            y, active, passive = Layout.of(result, Role.OUTPUT, f"{self.name}(...)")
         specs = [plain_spec(leaf, spec_of(leaf)) for leaf in passive]
         if not hasattr(self, "y"):
             if not active:
@@ -99,12 +105,12 @@ class BlackBox(Operation):
                 )
             self.y, self._passive = y, specs
             self.size, self.dtype = y.size + sum(map(width, specs)), y.dtype
-        now, before = (
+        now, then = (
             [(s.shape, is_complex(s)) for s in a] for a in (y.specs + specs, self.y.specs + self._passive)
         )
-        if now != before:
+        if now != then:
             raise ShapeError(
-                f"{self.name} returned shapes {[s for s, _ in now]}, but {[s for s, _ in before]} before.\n"
+                f"{self.name} returned shapes {[s for s, _ in now]}, but {[s for s, _ in then]} before.\n"
                 f"  {self.where}\nIts result must keep its shapes, and stay real or complex."
             )
         return join(active + passive, self.dtype)
@@ -175,3 +181,7 @@ class BlackBox(Operation):
         for start in range(0, layout.size, count):
             basis = np.eye(min(count, layout.size - start), layout.size, start, layout.dtype)
             yield each(lambda seed: self._by_rule(kind, operands, seed), in_library(basis, owner(operands)))
+
+
+def _is_writable(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind in "fc" and value.flags.writeable

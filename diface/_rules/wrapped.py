@@ -11,12 +11,13 @@ import numpy as np
 from diface._core.call import ArgNums
 from diface._core.registry import BackendLike, load
 from diface._errors import OptionError, UnsupportedTypeError
-from diface._rules.arguments import Variables, by_position, is_followed_in, numbers_in
+from diface._rules.arguments import Variables, by_key, by_position, is_followed_in, numbers_in
 from diface._rules.black_box import Rules
 from diface._rules.closure import Closure
 from diface._rules.delegated import Delegated
 from diface._rules.live import is_live, isolated, resolve
 from diface._rules.ruled import Ruled
+from diface._rules.writing import parted
 from diface._values.leaves import followed
 from diface.protocol import adapter, library_of
 
@@ -34,21 +35,27 @@ class Wrapped:
             return rules.fn(*args, **kwargs)
         args, kwargs = by_position(rules.fn, rules.argnums, args, kwargs)
         if library_of(out := kwargs.get("out")) not in ("numpy", "traced"):
-            return self._apply(args, kwargs)
+            return self._apply(rules, args, kwargs)
         # What fn itself writes there would have no derivative.
-        followed(np.copyto)(out, self._apply(args, {**kwargs, "out": resolve(out).copy()}))
+        followed(np.copyto)(out, self._apply(rules, args, {**kwargs, "out": resolve(out).copy()}))
         return out
 
-    def _apply(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        rules = self._rules
+    def _apply(self, rules: Rules, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # A backend needs no x. Without one that is being followed, those arguments may be anything.
         has_x = rules.backend is None or is_followed_in(args, rules.argnums)
         variables, xs, rest = Variables.of(args, rules.argnums if has_x else ())
         closure = Closure((rest, kwargs, rules))
         if not closure.values and not any(map(is_live, xs)):
             return isolated(lambda: rules.fn(*args, **kwargs))
-        kind = Ruled if rules.backend is None else Delegated
-        return kind(getattr(self, "__name__", f"{rules.fn!r:.60}"), rules, variables, closure).call(xs)
+        name = getattr(self, "__name__", f"{self._rules.fn!r:.60}")
+        operation = (Ruled if rules.backend is None else Delegated)(name, rules, variables, closure)
+        result, given = operation.call(xs), by_key(args, kwargs)
+        keys = tuple(key for key in operation.written if library_of(given[key]) in ("numpy", "traced"))
+        if keys:
+            result, contents = (self._apply(part, args, kwargs) for part in parted(name, rules, keys))
+            for key, array in zip(keys, contents):
+                followed(np.copyto)(given[key], array)
+        return result
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         binds = instance is not None and isinstance(self._rules.fn, types.FunctionType | Wrapped)

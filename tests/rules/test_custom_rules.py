@@ -406,3 +406,34 @@ def test_bad_options_are_refused():
         di.differentiate_with(box, "finite")
     with pytest.raises(ValueError, match="argnums"):
         di.gradient(di.differentiate_with(np.sum, "tape", argnums=9), X)
+
+
+def routine(x, work):
+    work += np.sin(sealed(x))
+    x *= 2
+    return np.sum(sealed(x) ** 2)
+
+
+@pytest.mark.parametrize("backend", EXACT)
+def test_what_a_routine_writes_into_its_arguments(backend):
+    def using(wrapped, weight):
+        def f(x):
+            work = np.ones(3)
+            total = wrapped(x, work)
+            return total + weight * (work @ x) if weight else total
+
+        return f
+
+    f, wanted = (
+        using(di.differentiate_with(routine, "finite_diff"), 1),
+        8 * X + 2 + 2 * np.sin(X) + 2 * X * np.cos(X),
+    )
+    assert_close(di.gradient(f, X, backend=backend), wanted, 1e-7)
+    value, gradient = di.prepare_gradient(f, X + 1, backend=backend).with_value(X)
+    assert_close(value, f(X.copy()))
+    assert_close(gradient, wanted, 1e-7)
+
+    ruled = di.custom_rule(routine, jacobian=lambda x, work: 8 * x)
+    assert_close(di.gradient(using(ruled, 0), X, backend=backend), 8 * X)
+    with pytest.raises(di.NoRuleError, match="wrote into an argument"):
+        di.gradient(using(ruled, 1), X, backend=backend)
