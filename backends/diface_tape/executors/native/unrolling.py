@@ -112,7 +112,9 @@ class Unrolled:
         if op is reductions.CUMSUM:
             return self._running_sum(node)
         data = indexing.data_operands(node)
-        at_hand = all(self._is_at_hand(arg) or self._count(arg) <= allowed for arg in data)
+        # The rows of a dense matrix are each short enough, but not all together.
+        to_load = [self._count(arg) for arg in data if not self._is_at_hand(arg)]
+        at_hand = max(to_load, default=0) <= allowed and sum(to_load) <= 4 * allowed
         if op not in _MOVES:
             dense_extreme = op in (reductions.MAX, reductions.MIN) and args[0].size > allowed
             return self._accumulate(node) if at_hand and not dense_extreme else None
