@@ -119,10 +119,10 @@ def scaling_row(name):
     small, large = (alone(measure, name, size) for size in sizes)
     shown = [report.duration, report.duration, lambda n_bytes: f"{n_bytes / 2**20:,.0f} MB"]
     cells = [f"{show(a)} → {show(b)}" for show, a, b in zip(shown, small, large)]
-    linear = all(b / a <= SLACK * work for a, b in zip(small[:3], large[:3]))
+    excess = max(b / a for a, b in zip(small[:3], large[:3])) / work
     label = f"{operator}, `{workload.__name__}`, {sizes[0]:,} → {sizes[1]:,}"
     executors = " → ".join(dict.fromkeys([small[3], large[3]]))
-    return [label, f"{work}x", executors, *cells, "met" if linear else "MISSED"]
+    return [label, f"{work}x", executors, *cells, f"{excess:.1f}" + ", MISSED" * (excess > SLACK)]
 
 
 def main():
@@ -137,7 +137,7 @@ def main():
         parser.error("--write needs all the rows")
     chosen, parts = options.rows or names, []
     if rows := [scaling_row(name) for name in CASES if name in chosen]:
-        header = ["case", "work", "executor", "preparation", "call", "added peak memory", "result"]
+        header = ["case", "work", "executor", "preparation", "call", "added peak memory", "worst growth / work"]
         parts.append(report.table(header, rows))
     if "leaks" in chosen:
         rows = [

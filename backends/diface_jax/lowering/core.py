@@ -120,6 +120,12 @@ def _index(x: Any, key: Key) -> Any:
     runs = _ascending(key)
     if not all(runs):
         return jnp.zeros(key_shape(key), x.dtype)
+    if all(len(run) == 1 for run in runs):
+        # Outside jit, each static position would be compiled on its own, and a loop takes many.
+        entry = jax.lax.dynamic_slice(
+            x, [run[0] for run in runs], [1] * len(runs), allow_negative_indices=False
+        )
+        return entry.reshape(key_shape(key))
     part = jax.lax.slice(x, [r[0] for r in runs], [r[-1] + 1 for r in runs], [r.step for r in runs])
     return _reversed(part, key).reshape(key_shape(key))
 
