@@ -54,8 +54,9 @@ def _public_names():
     """By identity. Where an object goes by several names, its own comes first."""
     names = {}
     for module in MODULES:
-        for name, value in vars(importlib.import_module(module)).items():
-            if not name.startswith("_"):
+        members = vars(importlib.import_module(module))
+        for name, value in members.items():
+            if not name.startswith("_") and name in members.get("__all__", members):
                 own = name == getattr(value, "__name__", None)
                 names.setdefault(id(value), []).append((not own, MODULES.index(module), f"{module}.{name}"))
     return {key: [name for _, _, name in sorted(found)] for key, found in names.items()}

@@ -257,6 +257,7 @@ case("clip", S, lambda x: np.clip(x, -1, 1), lambda x: V.clip(x[2], None) * x.cl
 each("round around", S + 0.013, lambda u, x: u(x, 1) * x + u(40 * x, -1))
 case("nan_to_num", M, lambda x: np.nan_to_num(x + HOLES, nan=2.0))
 case("sinc", np.array([0.0, 1e-7, 0.15, 0.7]), np.sinc)
+case("i0", np.array([0.0, -0.7, 9.0]), np.i0)
 case("i0", S, np.i0)
 case("unwrap", S, lambda x: np.unwrap(3 * x))
 

@@ -314,6 +314,24 @@ def conjugate_of_reals_is_the_array(x):
     return x**2
 
 
+def fills_the_parts_of_a_plain_array(x):
+    z = np.zeros((2, 2), complex, order="F")
+    imaginary = z.imag
+    z.real[0] = x[:2]
+    imaginary += x[2:] ** 2
+    signal = np.fft.ifft(X).real
+    signal *= x
+    return z.ravel() ** 2 + signal
+
+
+def tells_a_number_from_a_sequence(x):
+    t = float(x[0])
+    try:
+        return t[0]
+    except TypeError:
+        return t * x * (x != "auto")[0]
+
+
 BIG_ENDIAN = X.astype(">f8")
 
 
@@ -329,6 +347,8 @@ def big_endian_data(x):
         branches_on_a_buffer,
         lists_take_from_a_buffer,
         conjugate_of_reals_is_the_array,
+        fills_the_parts_of_a_plain_array,
+        tells_a_number_from_a_sequence,
         lambda x: x.reshape(2, 2) / x.reshape(2, 2).std(1, keepdims=1),
         lambda x: x.reshape(2, 2) * np.median(x.reshape(2, 2), 1, keepdims=1),
         lambda x: x.reshape(2, 2) * x.reshape(2, 2).argmax(1, keepdims=1),
@@ -378,6 +398,10 @@ def test_either_side_of_a_branch_cut(backend):
     value, slope = di.prepare_derivative(f, 2.0, backend=backend).with_value(1.5)
     assert_close(value, f(1.5))
     assert_close(slope, directional(f, 1.5, 1.0), 1e-7)
+
+
+def test_clip_to_equal_bounds_is_constant():
+    assert di.gradient(lambda x: np.clip(x, [0, 0], [0, 1]).sum(), np.zeros(2)).tolist() == [0, 0.5]
 
 
 def test_python_integers_from_an_array_do_not_overflow():

@@ -126,6 +126,13 @@ def test_bessel_functions_at_zero():
     assert_close(curvature, [-0.5, 0, -0.5, 0.25, 0.5, 0, 0])
 
 
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+@pytest.mark.parametrize("g", [sp.softmax, sp.log_softmax])
+def test_a_share_that_rounds_to_one_keeps_its_slope(g, mode):
+    slope = di.derivative(lambda t: g(np.array([0, t]))[1], 45.0, backend=di.Tape(mode=mode))
+    assert_close(slope / np.exp(-45), 1.0)
+
+
 def test_logsumexp_at_extremes():
     x = np.array([[1000, 1000, -np.inf], [-np.inf] * 3])
     value, gradient = di.value_and_gradient(

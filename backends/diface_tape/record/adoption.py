@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from diface_tape.graph import Unavailable, force
+from diface_tape.primitives.elementwise import real_dtype
 from diface_tape.primitives.indexing import Key, take
 from diface_tape.record.memory import View, writing
 from diface_tape.record.records import RecordedRecords
@@ -42,7 +43,7 @@ class Adopted:
         self.before = self.host.copy()
         self.array = wrap_array(np.asarray(self.before, owner.dtype.type))
         self._views: dict[int, tuple[np.ndarray, RecordedArray]] = {}
-        self.host[...] = POISON
+        self.host[...] = complex(POISON, POISON) if owner.dtype.kind == "c" else POISON
 
     def stand_in(self, view: np.ndarray) -> Any:
         if id(view) not in self._views:
@@ -50,7 +51,7 @@ class Adopted:
         return self._views[id(view)][1]
 
     def _locate(self, view: Any) -> Any:
-        host, view, kind = self.host, np.asarray(view), type(view)
+        host, array, view, kind = self.host, self.array, np.asarray(view), type(view)
         if view.dtype.names is not None:
             return RecordedRecords(
                 kind, view.dtype, view.shape, {n: self._locate(view[n]) for n in view.dtype.names}
@@ -58,23 +59,29 @@ class Adopted:
         if kind not in (np.ndarray, np.memmap):
             refuse_special_arrays(view.view(kind))
         if view.dtype != host.dtype:
+            if not host.ndim or real_dtype(view.dtype) != real_dtype(host.dtype):
+                raise _cannot_adopt()
+            # Such as ``z.real``, which is a slice of z seen as pairs of real numbers.
+            host, array = host.view(view.dtype), array.view(view.dtype)
+        start, misaligned = divmod(view.ctypes.data - host.ctypes.data, host.itemsize)
+        if misaligned:
             raise _cannot_adopt()
-        start = (view.__array_interface__["data"][0] - host.__array_interface__["data"][0]) // host.itemsize
         if view.flags.c_contiguous and view.flags.writeable:
             if view.shape == host.shape:
-                return RecordedArray(self.array.memory)
-            flat = with_shape(self.array, (host.size,))
+                return RecordedArray(array.memory)
+            flat = with_shape(array, (host.size,))
             return with_shape(sliced(flat, (range(start, start + view.size),)), view.shape)
 
         if view.flags.writeable and (key := _as_slices(view, host, start)):
-            return with_shape(sliced(self.array, key), view.shape)
+            return with_shape(sliced(array, key), view.shape)
 
         def through(memory: np.ndarray, writeable: bool) -> np.ndarray:
             strides = [stride // host.itemsize * memory.itemsize for stride in view.strides]
             return as_strided(memory.reshape(-1)[start:], view.shape, strides, writeable=writeable)
 
-        memory = self.array.memory
-        positions, layout = through(memory.positions, False), through(memory.layout, view.flags.writeable)
+        memory = array.memory
+        labels = np.arange(host.size) if memory.positions is None else memory.positions
+        positions, layout = through(labels, False), through(memory.layout, view.flags.writeable)
         return RecordedArray(View(memory, lambda x: take(x, positions), None, view.shape, layout))
 
     def release(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from diface_tape.primitives.layout import STOP_GRADIENT
 from diface_tape.record.rules import covers
-from diface_tape.record.values import term, wrap
+from diface_tape.record.values import is_recorded, term, wrap
 from diface_tape.record.views import as_array
 from diface_tape.surface.ufuncs import composes, inexact, store
 
@@ -28,13 +28,16 @@ def _clip(
     **kwargs: Any,
 ) -> Any:
     """At a bound the derivative is one half, so that clips to adjoining ranges add up."""
+    low, high = (
+        wrap(term(bound)) if isinstance(bound, list | tuple) else bound
+        for bound in (min if a_min is None else a_min, max if a_max is None else a_max)
+    )
     result = np.positive(as_array(a))
-    for ufunc, bound in (
-        (np.maximum, min if a_min is None else a_min),
-        (np.minimum, max if a_max is None else a_max),
-    ):
-        if bound is not None:
-            result = ufunc(result, wrap(term(bound)) if isinstance(bound, list | tuple) else bound)
+    result = result if low is None else np.maximum(result, low)
+    result = result if high is None else np.minimum(result, high)
+    if low is not None and high is not None and (is_recorded(closed := np.equal(low, high)) or closed.any()):
+        # Between equal bounds nothing moves, not even by half.
+        result = np.where(closed & (as_array(a) == high), high, result)[()]
     result = result.astype(kwargs["dtype"]) if kwargs.get("dtype") else result
     return store(result, out, kwargs.get("where", True), kwargs.get("casting", "same_kind"))
 
@@ -64,6 +67,14 @@ def _sinc(x: Any) -> Any:
     for coefficient in _SINC_SERIES:
         series = series * square + coefficient
     return np.where(small, series, np.sin(far) / far)[()]
+
+
+@covers(np.i0)
+def _i0(x: Any) -> Any:
+    """NumPy's source goes through ``abs``, which loses the curvature at zero."""
+    from scipy.special import i0
+
+    return i0(as_array(x))
 
 
 def _frozen(x: Any) -> Any:

@@ -164,10 +164,15 @@ def _comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> A
     return np.where(possible, sp.binom(np.where(possible, n, 0.0), np.where(possible, k, 0.0)), 0)[()]
 
 
-def _shift(x: Any, axis: Any) -> Any:
-    """What to subtract before exponentiating. The result does not depend on it."""
-    top = wrap(STOP_GRADIENT(term(np.max(np.real(x), axis, keepdims=True, initial=-np.inf))))
+def _top(x: Any, axis: Any) -> Any:
+    """What to subtract before exponentiating. Its derivative keeps a share that rounds to 1 from cancelling."""
+    top = np.max(np.real(x), axis, keepdims=True, initial=-np.inf)
     return np.where(np.isfinite(top), top, 0)
+
+
+def _shift(x: Any, axis: Any) -> Any:
+    """The same without a derivative, which is cheaper where nothing cancels."""
+    return wrap(STOP_GRADIENT(term(_top(x, axis))))
 
 
 @covers(sp.logsumexp)
@@ -195,12 +200,12 @@ def _logsumexp(
 @covers(sp.softmax)
 def _softmax(x: Any, axis: Any = None) -> Any:
     x = inexact(x)
-    weights = np.exp(x - _shift(x, axis))
+    weights = np.exp(x - _top(x, axis))
     return weights / np.sum(weights, axis, keepdims=True)
 
 
 @covers(sp.log_softmax)
 def _log_softmax(x: Any, axis: Any = None) -> Any:
     x = inexact(x)
-    shifted = x - _shift(x, axis)
+    shifted = x - _top(x, axis)
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))

@@ -107,6 +107,8 @@ def _equality(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
         if is_leftover(other) and not self.shape and is_active(self):
             return ufunc is np.not_equal  # It is the key of a cache, which must miss.
+        if (other is None or type(other) is str) and self.shape:
+            return np.full(self.shape, ufunc is np.not_equal)
         return NotImplemented if self.weak and type(other) in (list, tuple) else compare(self, other)
 
     return method

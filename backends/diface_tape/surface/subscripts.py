@@ -19,6 +19,7 @@ from diface_tape.record.values import (
     is_recorded,
     is_recorded_index,
     plain,
+    plain_type,
     term,
     wrap,
 )
@@ -149,6 +150,8 @@ def _axes_of(items: list[Any], rank: int) -> dict[int, int]:
 
 def get_item(array: Any, key: Any) -> Any:
     if type(array) is not RecordedArray:
+        if array.weak and type(key) is int:
+            raise TypeError(f"{plain_type(array).__name__!r} object is not subscriptable")
         array = as_array(array)
     memory = array.memory
     if type(key) is int and len(memory.shape) == 1:
