@@ -353,6 +353,7 @@ def big_endian_data(x):
         lambda x: x.reshape(2, 2) * np.median(x.reshape(2, 2), 1, keepdims=1),
         lambda x: x.reshape(2, 2) * x.reshape(2, 2).argmax(1, keepdims=1),
         lambda x: np.block([[np.outer(x, x), x[:, None]], [0, 0, 0, 0, 1]]),
+        lambda x: np.concatenate(np.modf(x, np.zeros(4))),
         lambda x: np.interp([0, 2, 3], range(4), x * [1, np.nan, 1, 1]),
     ],
 )

@@ -259,7 +259,7 @@ def _call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> A
     if not is_recorded((*args, kwargs.get("out"))):
         return getattr(ufunc, method)(*args, **kwargs)
     if method == "__call__" and len(args) > ufunc.nin:
-        args, kwargs["out"] = args[: ufunc.nin], args[ufunc.nin :]
+        args, kwargs["out"] = args[: ufunc.nin], (*args, *[None] * ufunc.nout)[ufunc.nin : ufunc.nargs]
     if method in ("reduce", "accumulate"):
         args, kwargs = args[:1], {**dict(zip(("axis", "dtype", "out", "keepdims"), args[1:])), **kwargs}
     return Recorded.__array_ufunc__(None, ufunc, method, *args, **kwargs)  # type: ignore[attr-defined]
