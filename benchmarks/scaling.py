@@ -137,7 +137,15 @@ def main():
         parser.error("--write needs all the rows")
     chosen, parts = options.rows or names, []
     if rows := [scaling_row(name) for name in CASES if name in chosen]:
-        header = ["case", "work", "executor", "preparation", "call", "added peak memory", "worst growth / work"]
+        header = [
+            "case",
+            "work",
+            "executor",
+            "preparation",
+            "call",
+            "added peak memory",
+            "worst growth / work",
+        ]
         parts.append(report.table(header, rows))
     if "leaks" in chosen:
         rows = [

@@ -76,14 +76,16 @@ def measure_asdex(side):
 
     plain, (host,) = problems.brusselator(np, side)
     on_tape = di.prepare_jacobian(plain, host, backend=di.Sparse())
+    by_tape = di.prepare_jacobian(f, x, backend=di.Sparse("tape"))
     v = np.random.default_rng(0).normal(size=x.size)
     expected = np.asarray(theirs(x) @ v)
-    for image in (ours(x) @ v, on_tape(host) @ v):
+    for image in (ours(x) @ v, by_tape(x) @ v, on_tape(host) @ v):
         np.testing.assert_allclose(image, expected, atol=1e-12 * np.abs(expected).max())
     calls = problems.race(
         {
             "asdex": lambda: theirs(x).data.block_until_ready(),
             "diface": lambda: ours(x).data.block_until_ready(),
+            "tape": lambda: by_tape(x).data.block_until_ready(),
             "numpy": lambda: on_tape(host),
         },
         rounds=15,
@@ -141,6 +143,7 @@ def rows(side):
         row("Peak memory", ours["gigabytes"], theirs["gigabytes"], "GB", 1 / 2),
         row("Colours", ours["colours"], theirs["colours"], "", 1),
         row("A call, JAX arrays", calls["diface"], calls["asdex"], "ms", 1 / 0.9),
+        row('A call, JAX arrays, `Sparse("tape")`', calls["tape"], calls["asdex"], "ms", None),
         row("A call, NumPy code and arrays (asdex on JAX)", calls["numpy"], calls["asdex"], "ms", None),
     ]
     growth = []

@@ -14,6 +14,8 @@ _CHUNK_ENTRIES, _CHUNK_COLOURS = 2**21, 32
 """Many colours are taken in chunks, so that their seeds never add up to a dense matrix."""
 _XLA_CPU_ENTRIES, _XLA_DEVICE_ENTRIES = 2**20, 2**25
 """On a CPU, XLA spends most of its time on page faults unless its intermediate arrays are small."""
+_MAX_PADDING = 2
+"""XLA reads a chunk's places faster from a row of their own, but uneven chunks would waste memory so."""
 
 
 class _Chunks:
@@ -50,22 +52,30 @@ class _Chunks:
 
         jnp, window = products.xp, int(np.diff(self.edges).max())
         entries = np.arange(len(data), dtype=INDEX) if self.entries is None else self.entries
-        # A window that runs on into later chunks does no harm, since those overwrite it.
-        beyond = len(data) + np.arange(window, dtype=INDEX)
-        entries, positions = (
-            jnp.asarray(np.concatenate(parts))
-            for parts in ((entries, beyond), (self.positions, np.zeros(window, self.positions.dtype)))
-        )
+        # Every step takes a window of one length. What it writes beyond the data is dropped.
+        padded = [(entries, len(data)), (self.positions, 0)]
+        if self.count * window <= _MAX_PADDING * len(entries):
+            places, flat = [self._as_rows(part, filler, window) for part, filler in padded], []
+        else:
+            # A window that runs on into later chunks does no harm, since those overwrite it.
+            places = [self.edges[:-1].astype(INDEX)]
+            flat = [jnp.asarray(np.pad(part, (0, window), constant_values=filler)) for part, filler in padded]
 
         def step(data: Array, chunk: Any) -> tuple[Array, None]:
-            numbers, edge = chunk
+            numbers, *place = chunk
             images = products(self.mode, jnp.asarray(self.colours) == numbers[:, None]).ravel()
-            targets, sources = (lax.dynamic_slice_in_dim(part, edge, window) for part in (entries, positions))
+            targets, sources = [lax.dynamic_slice_in_dim(part, place[0], window) for part in flat] or place
             slots = data.at[targets]
             return slots.set(_take(images, sources), mode="drop", wrap_negative_indices=False), None
 
         numbers = np.arange(self.count * self.length, dtype=self.colours.dtype).reshape(self.count, -1)
-        return lax.scan(step, data, (numbers, self.edges[:-1].astype(INDEX)))[0]
+        return lax.scan(step, data, (numbers, *places))[0]
+
+    def _as_rows(self, part: np.ndarray, filler: int, window: int) -> np.ndarray:
+        rows = np.full((self.count, window), filler, part.dtype)
+        for row, piece in zip(rows, np.split(part, self.edges[1:-1])):
+            row[: len(piece)] = piece
+        return rows
 
 
 class Compression:

@@ -82,7 +82,9 @@ def test_an_arrowhead_takes_both_modes_where_there_are_two(backend, colours, mon
     assert p.info.colours == colours
 
 
-def test_jax_takes_a_large_problem_in_a_loop_that_can_be_differentiated(monkeypatch):
+@pytest.mark.parametrize("padding", [0, 2])
+def test_jax_takes_a_large_problem_in_a_loop_that_can_be_differentiated(padding, monkeypatch):
+    monkeypatch.setattr("diface._sparse.compression._MAX_PADDING", padding)
     monkeypatch.setattr("diface._sparse.compression._XLA_CPU_ENTRIES", 32)
     p = di.prepare_jacobian(chain, X, backend=di.Sparse("jax"))
     assert_close(p(X).toarray(), chain_jacobian(X))

@@ -408,3 +408,9 @@ def test_clip_to_equal_bounds_is_constant():
 def test_python_integers_from_an_array_do_not_overflow():
     prepared = di.prepare_derivative(lambda t, n: t * math.prod(n.tolist()), 1.0, np.array([2, 3]))
     assert prepared(1.0, np.array([2**40, 2**40])) == 2.0**80
+
+
+@pytest.mark.parametrize("backend", ["tape", "jax"])
+def test_a_squared_distance_has_its_curvature_at_zero(backend):
+    hessian = di.hessian(lambda x: np.hypot(*x) ** 2 + np.hypot(x[0], 3) ** 2, np.zeros(2), backend=backend)
+    assert_close(hessian, np.diag([4.0, 2.0]))

@@ -240,7 +240,7 @@ class _Product(Elementwise):
         x = args[0]
         if (
             type(x) is Node
-            and x.op.name in ("root", "absolute")
+            and x.op.name in ("root", "absolute", "hypot")
             and x.dtype.kind == "f"
             and self.squares(*args)
         ):
@@ -249,6 +249,8 @@ class _Product(Elementwise):
                 inner = (
                     square(real(inner)) + square(imag(inner)) if inner.dtype.kind == "c" else square(inner)
                 )
+            elif x.op is hypot:
+                inner = add(*(square(cast(side, x.dtype)) for side in x.args))
             return cast(inner, super().__call__(*args).dtype)
         return Elementwise.__call__(self, *args)
 
