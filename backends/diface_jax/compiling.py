@@ -1,5 +1,6 @@
 """A task compiled by XLA."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -55,10 +56,10 @@ def compile_task(task: Task, arrays: Arrays, staged: Staged, placement: Placemen
             outputs = jax.core.eval_jaxpr(closed.jaxpr, constants, *inputs)
             return [jnp.asarray(outputs[i]) for i in [*wanted, *[-1] * guarded]]
 
-        execute = _placed(jit(derivative), tuple(closed.consts[i] for i in large), placement)
-        execute = _as_traced(execute, x64, staged.x64)
+        call = _placed(jit(derivative), [closed.consts[i] for i in large], placement)
+        execute = _as_traced(call, x64, staged.x64)
         execute = reporting_failures(execute, closed.jaxpr, guarded)
-        execute(*arrays)
+        execute(*map(unseen, arrays))
         return _checked(execute) if guarded else execute
 
     return Compiled(build)
@@ -80,9 +81,9 @@ def _moved(constant: Any, placement: Placement) -> Any:
     return placement.move([constant])[0]
 
 
-def _placed(jitted: Any, constants: tuple[Any, ...], placement: Placement) -> Callable[..., Any]:
+def _placed(jitted: Any, constants: Arrays, placement: Placement) -> Callable[..., Any]:
     if not placement.devices:
-        return lambda *arrays: jitted(*constants, *map(unseen, arrays))
+        return functools.partial(jitted, *constants) if constants else jitted
 
     def placed(*arrays: Any) -> Any:
         with placement.context():
@@ -100,7 +101,7 @@ def _as_traced(call: Callable[..., Any], x64: bool, by_need: bool) -> Executable
             outputs = call(*arrays)
         elif by_need:
             with enable_x64(True):
-                outputs = call(*arrays)
+                outputs = call(*map(unseen, arrays))
         else:
             return None
         if outputs and isinstance(outputs[0], tracer):

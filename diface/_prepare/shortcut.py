@@ -15,7 +15,7 @@ from diface._prepare.variant import Variant
 from diface._values.containers import SEQUENCES, container_of
 from diface._values.leaves import Spec
 from diface._values.structure import Branch, Leaf, Same, Static, Structure, walk
-from diface.protocol import Array, adapter
+from diface.protocol import Array, adapter, library_of
 
 Shortcut: TypeAlias = Callable[[tuple[Any, ...], Any], Any]
 """Takes the arguments and the seed, and returns the operator's result, or None if they do not fit."""
@@ -46,8 +46,11 @@ def make_shortcut(
         return no_shortcut
     names, general = checks.names, variant.results.assembler(with_value)
 
+    takes_host_arrays = all(library_of(array) in (None, "numpy") for array in call.arrays)
+
     def assemble_first(results: Sequence[Array]) -> Any:
-        names["assemble"] = _specialised(general, results)
+        to_host = takes_host_arrays and all(library_of(result) == "jax" for result in results)
+        names["assemble"] = _specialised(general, results, to_host)
         return general(results)
 
     names.update(recording=adapter.get, unchanged=variant.unchanged, hits=hits)
@@ -189,14 +192,16 @@ def _is_leaf_itself(arg: Any, spec: Spec) -> bool:
     )
 
 
-def _specialised(general: Assembler, results: Sequence[Array]) -> Assembler:
+def _specialised(general: Assembler, results: Sequence[Array], to_host: bool) -> Assembler:
     """One expression for what ``general`` does, found by watching where it puts marked results."""
+    read = "array(r[{}])" if to_host else "r[{}]"
+    results = [np.array(r) for r in results] if to_host else results
     if not all((type(r) is np.ndarray and r.ndim) or _is_double(r) for r in results):
         return general
     marked = [r if r.ndim else np.array(i + 0.5) for i, r in enumerate(results)]
-    arrays = {id(r): f"r[{i}]" for i, r in enumerate(marked) if r.ndim}
-    numbers = {float(r): f"r[{i}]" for i, r in enumerate(marked) if not r.ndim}
-    names: dict[str, Any] = {"new": tuple.__new__}
+    arrays = {id(r): read.format(i) for i, r in enumerate(marked) if r.ndim}
+    numbers = {float(r): read.format(i) for i, r in enumerate(marked) if not r.ndim}
+    names: dict[str, Any] = {"new": tuple.__new__, "array": np.array}
 
     def expression(value: Any) -> str:
         kind = type(value)

@@ -101,3 +101,13 @@ def test_the_short_call_path_looks_inside_a_module():
         for _ in range(3):
             got = gradient(Layer(jnp.full(2, weight, float), slope, degree))
             assert_close(got.weights, [slope * degree * weight ** (degree - 1)] * 2)
+
+
+def test_results_from_jax_reach_the_host_fresh():
+    x = {"w": np.arange(3.0), "b": 2.0}
+    prepared = di.prepare_gradient(lambda x: x["b"] * np.sum(x["w"] ** 2), x, backend="jax")
+    for _ in range(4):
+        value, gradient = prepared.with_value(x)
+        assert (value, gradient["b"], gradient["w"].tolist()) == (10, 5, [0, 4, 8])
+        assert (type(gradient["b"]), type(gradient["w"])) == (float, np.ndarray)
+        gradient["w"][:] = -1
