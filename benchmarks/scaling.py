@@ -102,6 +102,7 @@ def growth(action, count):
         for _ in range(repeats):
             action()
         gc.collect()
+        sys._clear_type_cache()  # It keeps a bounded but varying number of names alive.
         getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
         return np.array([memory("VmRSS"), sys.getallocatedblocks()])
 
