@@ -159,9 +159,9 @@ def test_calls_keep_no_references():
         gc.collect()  # It empties the free lists.
         return np.array([sys.getallocatedblocks(), *map(sys.getrefcount, (x, nan, x.dtype, None))])
 
-    blocks()
-    before = blocks()
-    assert (abs(blocks() - before) < 100).all()
+    # A leak shows in every round, and the work of other threads only in some.
+    changes = np.diff([blocks() for _ in range(6)], axis=0)
+    assert (abs(changes).min(axis=0) < 100).all()
 
 
 def long_loop(x):
