@@ -7,12 +7,9 @@ grows more than three times as fast as the work, which leaves room for the step 
 import argparse
 import ctypes
 import gc
-import multiprocessing
 import re
-import resource
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +17,7 @@ import numpy as np
 import diface as di
 import problems
 import report
+from processes import alone, peak_memory
 
 SLACK = 3
 NOISE_BYTES = 2 * 2**20
@@ -68,7 +66,7 @@ def memory(field):
     status = Path("/proc/self/status")
     if status.exists():
         return 1024 * int(re.search(rf"{field}:\s*(\d+)", status.read_text())[1])
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak_memory()
 
 
 def measure(name, size):
@@ -108,11 +106,6 @@ def growth(action, count):
 
     before = after(count // 5)
     return after(count) - before
-
-
-def alone(function, *args):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
 
 
 def scaling_row(name):

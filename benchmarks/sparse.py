@@ -10,7 +10,6 @@ if a target is missed.
 import argparse
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -20,6 +19,7 @@ import numpy as np
 
 import problems
 import report
+from processes import peak_memory
 
 SMALL_SIDE = 160
 
@@ -58,7 +58,7 @@ def with_asdex(f, x):
 
 def first_result(prepare, f, x):
     seconds, (jacobian, colours) = timed(lambda: prepare(f, x))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_memory()
     return jacobian, {"seconds": seconds, "gigabytes": peak / 1e9, "colours": colours}
 
 

@@ -5,16 +5,14 @@ The exit status is 1 if a case needs more.
 """
 
 import argparse
-import multiprocessing
-import resource
 import sys
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 from scipy import sparse
 
 import diface as di
 import report
+from processes import alone, peak_memory
 
 LIMIT = 10**9
 
@@ -70,14 +68,9 @@ BACKENDS = ("tape", "jax")
 def peak_bytes(name, backend, rows):
     f, x, want = CASES[name](np.linspace(1, 2, rows), np.cos(np.arange(rows)))
     gradient = di.gradient(f, x, backend=backend)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_memory()
     np.testing.assert_allclose(gradient.data if sparse.issparse(x) else gradient, want, atol=1e-9)
     return peak
-
-
-def alone(*args):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(peak_bytes, *args).result()
 
 
 def main():
@@ -87,7 +80,7 @@ def main():
     options = parser.parse_args()
     rows = []
     for name in CASES:
-        peaks = [alone(name, backend, options.rows) for backend in BACKENDS]
+        peaks = [alone(peak_bytes, name, backend, options.rows) for backend in BACKENDS]
         rows.append(
             [name, *(f"{peak / 1e6:,.0f} MB" for peak in peaks), "met" if max(peaks) < LIMIT else "MISSED"]
         )
